@@ -1,0 +1,1 @@
+"""The host side of replicheck. Every module here is private, but for `pytest_plugin`'s name."""

@@ -1,0 +1,1 @@
+"""Reads and validates cases and stacks. Nothing here runs a cell or touches the network."""

@@ -1,0 +1,126 @@
+"""A case: its `case.toml` and the scripts beside it."""
+
+import re
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from replicheck.catalog import tomlfile
+from replicheck.catalog.expectation import DeviceCounts, Expectation, Number
+from replicheck.catalog.tomlfile import FieldError, Format, Table, one_of
+from replicheck.catalog.versions import Ranges, can_hold_together
+from replicheck.errors import BadInput, unknown
+from replicheck.paths import shown
+
+Kind = Literal["bug", "trap", "intended", "guard"]
+Framework = Literal["tf1", "tf2", "keras-tensorflow", "keras-jax", "jax"]
+
+# What each of the probe's adapters imports.
+FRAMEWORK_PACKAGES: dict[Framework, tuple[str, ...]] = {
+    "tf1": ("tensorflow",),
+    "tf2": ("tensorflow",),
+    "keras-tensorflow": ("tensorflow", "keras"),
+    "keras-jax": ("jax", "keras"),
+    "jax": ("jax",),
+}
+REFERENCE = "reference"
+
+
+class CaseFile(Table):
+    format: Format
+    title: Annotated[str, Field(min_length=1)]
+    sources: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    kind: Annotated[Kind, one_of("kind", Kind)]
+    framework: Annotated[Framework, one_of("framework", Framework)]
+    requires: Ranges = Field(default_factory=dict)
+    stacks: Annotated[tuple[str, ...], Field(min_length=1)]
+    devices: DeviceCounts | None = None
+    deadline: Annotated[Number, Field(gt=0, le=86400)] = 120
+    rtol: Annotated[Number, Field(ge=0, lt=1)] | None = None
+    atol: Annotated[Number, Field(ge=0)] | None = None
+    tolerance_reason: str = ""
+    expect: tuple[Expectation, ...] = ()
+
+    @model_validator(mode="after")
+    def _tolerance_has_a_reason(self) -> Self:
+        if (self.rtol is not None or self.atol is not None) and not self.tolerance_reason.strip():
+            raise FieldError("tolerance_reason", "is missing; say why rtol or atol is overridden")
+        return self
+
+    @model_validator(mode="after")
+    def _expectations_can_apply(self) -> Self:
+        if self.kind == "guard" and self.expect:
+            raise FieldError("expect", "a guard expects no failure; choose another kind")
+        for i, expectation in enumerate(self.expect):
+            for name in expectation.when.keys() - self.requires.keys():
+                problem = unknown("package", name, self.requires)
+                raise FieldError(f"expect[{i}].when.{name}", f"must be in requires: {problem}")
+            if not can_hold_together(expectation.when, self.requires):
+                raise FieldError(f"expect[{i}].when", "lies outside requires, so it never applies")
+            for count in expectation.devices or ():
+                if self.devices and count not in self.devices:
+                    problem = f"has {count}, but the case allows only {list(self.devices)}"
+                    raise FieldError(f"expect[{i}].devices", problem)
+        for (i, first), (j, second) in combinations(enumerate(self.expect), 2):
+            if first.overlaps(second):
+                problem = f"overlaps expect[{i}]; tell them apart by devices, device_kind or when"
+                raise FieldError(f"expect[{j}]", problem)
+        return self
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path
+    spec: CaseFile
+    variants: tuple[str, ...]
+    has_reference: bool
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def file(self) -> Path:
+        return self.folder / "case.toml"
+
+    @property
+    def requires(self) -> dict[str, str]:
+        """`requires`, with any version of the framework where it names none."""
+        return dict.fromkeys(FRAMEWORK_PACKAGES[self.spec.framework], "") | self.spec.requires
+
+    def script(self, variant: str) -> Path:
+        return self.folder / f"{variant}.py"
+
+
+def check_name(path: Path) -> None:
+    """Names become parts of cell ids, folders and commands."""
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", path.name):
+        raise BadInput(f"{shown(path)}: rename it; a name has only letters, digits, _ . and -")
+
+
+def load_case(folder: Path) -> Case:
+    check_name(folder)
+    file = folder / "case.toml"
+    spec = tomlfile.read(file, CaseFile)
+    scripts = {path.stem for path in folder.glob("*.py")}
+    for i, expectation in enumerate(spec.expect):
+        if expectation.variant not in scripts - {REFERENCE}:
+            problem = unknown("script", expectation.variant, scripts - {REFERENCE})
+            raise BadInput(f"{shown(file)}: expect[{i}].variant: {problem}")
+    repros = sorted(name for name in scripts if name.startswith("repro"))
+    fixes = sorted(name for name in scripts if name.startswith("fixed"))
+    if "fixed" not in fixes:
+        raise BadInput(f"{shown(folder)}: has no fixed.py; every case needs one")
+    if spec.kind == "guard" and repros:
+        raise BadInput(f'{shown(file)}: kind: is "guard", but the folder has {repros[0]}.py')
+    if spec.kind != "guard" and not repros:
+        raise BadInput(f'{shown(file)}: kind: is "{spec.kind}", but the folder has no repro.py')
+    variants = tuple(dict.fromkeys([*repros, *fixes, *(e.variant for e in spec.expect)]))
+    case = Case(folder, spec, variants, has_reference=REFERENCE in scripts)
+    for variant in variants:
+        check_name(case.script(variant))
+    return case

@@ -1,0 +1,41 @@
+"""An interpreter that exists, as a stack. It is read and never written to."""
+
+import hashlib
+import json
+import os
+import subprocess
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+
+from replicheck.catalog.stack import Stack
+from replicheck.catalog.versions import package_name
+from replicheck.errors import BadInput
+
+_DESCRIBE = "import json, sys; print(json.dumps([sys.version_info[:3], sys.path]))"
+
+
+def distributions(folders: Iterable[str | Path]) -> dict[str, str]:
+    """Name and version of what is installed in the folders; as on import, the first one wins."""
+    found: dict[str, str] = {}
+    for distribution in metadata.distributions(path=[str(folder) for folder in folders]):
+        if "Name" in distribution.metadata:
+            found.setdefault(package_name(distribution.name), distribution.version)
+    return found
+
+
+def existing_interpreter(reference: str) -> Stack:
+    # Not resolved: a virtual environment's python is a link that leads out of it.
+    python = Path(reference).expanduser().absolute()
+    if not python.is_file() or not os.access(python, os.X_OK):
+        raise BadInput(f'--stack: "{reference}" is not an executable Python interpreter')
+    try:
+        answer = subprocess.run(
+            [python, "-I", "-B", "-c", _DESCRIBE], capture_output=True, check=True, timeout=60
+        )
+        version, folders = json.loads(answer.stdout.splitlines()[-1])
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+        raise BadInput(f'--stack: "{reference}" did not answer as a Python interpreter') from None
+    packages = distributions(folders) | {"python": ".".join(map(str, version))}
+    name = f"python-{hashlib.sha256(os.fsencode(python)).hexdigest()[:8]}"
+    return Stack(name, str(python), packages=packages, interpreter=python)

@@ -1,0 +1,160 @@
+"""The command line: flags and help. Each command imports its work when called, to start fast."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from replicheck.errors import BadInput, MachineTrouble
+from replicheck.text import printable
+
+app = typer.Typer(
+    help="The same job must give the same answer on 1 device and on N.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+stacks_app = typer.Typer(help="List, lock, build and prune stacks.", no_args_is_help=True)
+app.add_typer(stacks_app, name="stacks")
+
+CasesFolder = Annotated[
+    Path | None,
+    typer.Option(
+        "--cases",
+        metavar="DIR",
+        help="Use this folder's cases in place of the built-in ones, and the stacks/ beside it.",
+    ),
+]
+Tags = Annotated[
+    list[str] | None, typer.Option("--tag", metavar="TAG", help="Only cases with this tag.")
+]
+StackNames = Annotated[list[str] | None, typer.Argument(metavar="[STACK]...", help="Default: all.")]
+
+
+@app.command()
+def run(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[CASE]...", help="Default: all.")
+    ] = None,
+    tags: Tags = None,
+    variants: Annotated[
+        list[str] | None, typer.Option("--variant", metavar="NAME", help="Only this variant.")
+    ] = None,
+    stacks: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--stack",
+            metavar="REF",
+            help="A stack's name or an interpreter's path, in place of each case's own stacks.",
+        ),
+    ] = None,
+    devices: Annotated[str, typer.Option(metavar="N,N", help="Device counts.")] = "1,2,4",
+    runtime: Annotated[Literal["local"], typer.Option(help="Where cells run.")] = "local",
+    device_kind: Annotated[
+        Literal["cpu"], typer.Option(help="cpu stands for virtual devices.")
+    ] = "cpu",
+    repeat: Annotated[
+        int, typer.Option(min=1, max=1000, help="Run each cell this often, to find flaky ones.")
+    ] = 1,
+    cases: CasesFolder = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Cells at once. Default: the cores, up to 8.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For the record. Default: a new one in reports/runs/."),
+    ] = None,
+) -> None:
+    """Run cases and judge each cell. --tag, --variant and --stack may be repeated."""
+    from replicheck import plan, selection
+    from replicheck.catalog.folders import Catalog
+    from replicheck.cli.running import run_cells
+
+    catalog = Catalog(cases)
+    chosen = plan.with_tags(catalog.cases(names or ()), tags or ())
+    counts = selection.parse_devices(devices, "--devices")
+    cells = selection.select(catalog, chosen, stacks or (), variants or (), counts, device_kind)
+    raise typer.Exit(run_cells(cells, repeat=repeat, jobs=jobs, out=out))
+
+
+@app.command("list")
+def list_cases(tags: Tags = None, cases: CasesFolder = None) -> None:
+    """List the cases."""
+    from replicheck import plan
+    from replicheck.catalog.folders import Catalog
+    from replicheck.cli import browsing
+
+    browsing.list_cases(plan.with_tags(Catalog(cases).cases(), tags or ()))
+
+
+@app.command()
+def show(name: Annotated[str, typer.Argument(metavar="CASE")], cases: CasesFolder = None) -> None:
+    """Print a case's story, what it expects, and the diff from repro to fixed."""
+    from replicheck.catalog.folders import Catalog
+    from replicheck.cli import browsing
+
+    browsing.show_case(*Catalog(cases).cases([name]))
+
+
+@stacks_app.command("list")
+def list_stacks(cases: CasesFolder = None) -> None:
+    """List the stacks, their download sizes and whether they are built."""
+    from replicheck.catalog.folders import Catalog
+    from replicheck.cli import stacks
+
+    stacks.list_stacks(Catalog(cases))
+
+
+@stacks_app.command()
+def lock(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[STACK]...", help="Default: the locks that are missing or stale."),
+    ] = None,
+    cases: CasesFolder = None,
+) -> None:
+    """Solve stack.toml into locks, and write them beside it."""
+    from replicheck.catalog.folders import Catalog
+    from replicheck.cli import stacks
+
+    stacks.lock(Catalog(cases), names or ())
+
+
+@stacks_app.command()
+def build(names: StackNames = None, cases: CasesFolder = None) -> None:
+    """Build stacks now. A run builds the ones that it needs by itself."""
+    from replicheck.catalog.folders import Catalog
+    from replicheck.cli import stacks
+
+    stacks.build(Catalog(cases), names or ())
+
+
+@stacks_app.command()
+def prune(
+    everything: Annotated[
+        bool, typer.Option("--all", help="Remove every built stack, and the downloads too.")
+    ] = False,
+    cases: CasesFolder = None,
+) -> None:
+    """Remove built stacks that no lock names any more. One that is in use stays."""
+    from replicheck.catalog.folders import Catalog
+    from replicheck.cli import stacks
+
+    stacks.prune(Catalog(cases), everything)
+
+
+def main() -> None:
+    try:
+        if os.name != "posix":
+            raise MachineTrouble("no stack is locked for Windows; run replicheck under WSL 2")
+        app(prog_name="replicheck")
+    except (BadInput, MachineTrouble, OSError) as error:
+        print(f"replicheck: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, BadInput) else 3)
+    except Exception:
+        # Python's own status would be 1, which here means a finding.
+        sys.excepthook(*sys.exc_info())
+        sys.exit(3)

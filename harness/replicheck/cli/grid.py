@@ -1,0 +1,94 @@
+"""The end of a run: what needs attention, then the grid of case x variant x stack x devices."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
+from typing import get_args
+
+from rich.table import Table
+
+from replicheck.cli.terminal import out, plain, say, table
+from replicheck.judge.verdict import FINDINGS, Verdict
+from replicheck.paths import shown
+from replicheck.record.model import CellRecord, Run
+
+_STYLES = dict.fromkeys(FINDINGS, "bold red") | {
+    "passed": "green",
+    "reproduced": "cyan",
+    "error": "bold yellow",
+    "skipped": "dim",
+}
+
+
+def print_run(run: Run, folder: Path) -> None:
+    out.print()
+    everything = [*run.references, *run.cells]
+    for cell in everything:
+        if cell.verdict in FINDINGS:
+            _explain(run, [cell], folder)
+    # One failed download or one missing lock is the reason for many cells.
+    unjudged = (cell for cell in everything if cell.verdict in ("error", "skipped"))
+    for alike in _grouped(unjudged, lambda cell: (cell.verdict, cell.reason)):
+        _explain(run, alike, folder)
+    out.print(_grid(run))
+    out.print()
+    say(out, _summary(run), "bold green" if run.exit_code == 0 else "bold red")
+    say(out, f"Record: {shown(folder / 'run.json')}")
+
+
+def _grouped(
+    cells: Iterable[CellRecord], key: Callable[[CellRecord], Hashable]
+) -> Iterable[list[CellRecord]]:
+    groups: dict[Hashable, list[CellRecord]] = {}
+    for cell in cells:
+        groups.setdefault(key(cell), []).append(cell)
+    return groups.values()
+
+
+def _stack_label(run: Run, cell: CellRecord) -> str:
+    return run.stacks[cell.stack].alias or cell.stack
+
+
+def _explain(run: Run, alike: list[CellRecord], folder: Path) -> None:
+    cell = alike[0]
+    name = "/".join(cell.id.split("/")[:2])
+    more = f"  (and {len(alike) - 1} more)" if alike[1:] else ""
+    heading = f"{name}  {_stack_label(run, cell)}  {cell.devices} {cell.device_kind}{more}"
+    say(out, f"{cell.verdict}  {heading}", _STYLES[cell.verdict])
+    say(out, "  " + cell.reason.replace("\n", "\n  "))
+    if cell.expected and cell.verdict in FINDINGS:
+        say(out, f"  expected: {cell.expected}")
+    if cell.log:
+        say(out, f"  log: {shown(folder / cell.log)}")
+        say(out, f"  rerun: {cell.rerun}")
+    out.print()
+
+
+def _grid(run: Run) -> Table:
+    columns = sorted({(cell.device_kind, cell.devices) for cell in run.cells})
+    grid = table("case / variant", "stack", *(f"{count} {kind}" for kind, count in columns))
+    for of_case in _grouped(run.cells, lambda cell: cell.case):
+        grid.add_row(plain(of_case[0].case, "bold"))
+        for row in _grouped(of_case, lambda cell: (cell.variant, cell.stack)):
+            verdicts = {(cell.device_kind, cell.devices): cell.verdict for cell in row}
+            grid.add_row(
+                plain(f"  {row[0].variant}"),
+                plain(_stack_label(run, row[0])),
+                *(
+                    plain(verdicts[c], _STYLES[verdicts[c]]) if c in verdicts else ""
+                    for c in columns
+                ),
+            )
+    return grid
+
+
+def _summary(run: Run) -> str:
+    counts = Counter(cell.verdict for cell in run.cells)
+    tally = ", ".join(f"{counts[v]} {v}" for v in get_args(Verdict) if counts[v])
+    if failed := sum(reference.verdict != "passed" for reference in run.references):
+        tally += f"; references without a result: {failed}"
+    meaning = {0: "All as expected", 1: "Findings", 3: "Evidence is missing"}[run.exit_code]
+    if counts["skipped"] == len(run.cells):
+        meaning = "Nothing ran"
+    where = "virtual CPU devices" if run.cells[0].device_kind == "cpu" else "GPUs"
+    return f"{meaning}: {tally} (on {where})"

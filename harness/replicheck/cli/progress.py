@@ -1,0 +1,51 @@
+"""Progress: bars on a terminal, and a line for each step in a CI log."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from replicheck import pool
+from replicheck.catalog.stack import Stack
+from replicheck.cli.terminal import err, say
+from replicheck.execute.runtime import Runtime
+from replicheck.text import megabytes
+
+_BUILDS_AT_ONCE = 2
+
+
+@contextlib.contextmanager
+def steps(title: str, total: int) -> Iterator[Callable[[str, bool], None]]:
+    """Yields the function to call after each step, with a line and whether it is bad news."""
+    columns = (TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=err, disable=not err.is_terminal) as progress:
+        task = progress.add_task(title, total=total)
+
+        def done(line: str, bad: bool) -> None:
+            progress.advance(task)
+            if bad or not err.is_terminal:
+                say(err, f"[{progress.tasks[0].completed:.0f}/{total}] {line}")
+
+        yield done
+
+
+def build_stacks(
+    stacks: Sequence[Stack],
+    runtime: Runtime,
+    prepare: Callable[[Stack], str | None],
+    stop: threading.Event,
+) -> list[str]:
+    """Say what is to be downloaded, then prepare every stack. Returns the failures."""
+    sizes = {s.name: size for s in stacks if (size := runtime.download_size(s)) is not None}
+    results = [prepare(stack) for stack in stacks if stack.name not in sizes]
+    if sizes:
+        say(err, f"Stacks to build, with downloads of up to {megabytes(sum(sizes.values()))}:")
+        for name, size in sizes.items():
+            say(err, f"  {name}  {megabytes(size)}")
+        missing = [stack for stack in stacks if stack.name in sizes]
+        with steps("stacks", len(missing)) as done:
+            for stack, failure in pool.each_result(prepare, missing, _BUILDS_AT_ONCE, stop):
+                done(f"{'could not build' if failure else 'built'} {stack.name}", bool(failure))
+                results.append(failure)
+    return [failure for failure in results if failure]

@@ -1,0 +1,31 @@
+"""The two ways in which a command fails, and the wording of an unknown name."""
+
+import difflib
+from collections.abc import Iterable
+
+LISTED_NAMES = 12
+
+
+class BadInput(Exception):
+    """The command line or an input file is wrong: exit 2, before anything runs."""
+
+
+class MachineTrouble(Exception):
+    """The machine, the network or a stack failed: exit 3, and no word on any bug."""
+
+
+def unknown(what: str, name: object, valid: Iterable[str]) -> str:
+    """Say that `name` is no `what`, and name the nearest one that is."""
+    names = sorted(set(valid))
+    message = f'unknown {what} "{name}"'
+    if not names:
+        return f"{message}; there are none"
+    wanted = str(name).lower()
+    nearest = max(
+        names,
+        key=lambda n: (wanted in n.lower(), difflib.SequenceMatcher(None, wanted, n).ratio()),
+    )
+    message += f'; the nearest is "{nearest}"'
+    if 1 < len(names) <= LISTED_NAMES:
+        message += f" (valid: {', '.join(names)})"
+    return message

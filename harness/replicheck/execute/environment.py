@@ -1,0 +1,38 @@
+"""The fixed environment that every cell starts from, whatever the caller's is."""
+
+import os
+from pathlib import PurePath
+
+from replicheck.plan import Cell
+
+# An old OpenBLAS crashes or miscomputes on a CPU that it does not know, unless told which it is.
+_INHERITED = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+
+
+def environment(cell: Cell, python: PurePath, scratch: PurePath, probe: PurePath) -> dict[str, str]:
+    """The paths are as the cell sees them; `probe` is a folder that holds the probe alone."""
+    variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    variables |= {
+        "PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin",
+        "HOME": str(scratch / "home"),
+        "TMPDIR": str(scratch / "tmp"),
+        "USER": "replicheck",
+        "LANG": "C.UTF-8",
+        "TZ": "UTC",
+        "PYTHONPATH": str(probe),
+        "PYTHONHASHSEED": "0",
+        "PYTHONNOUSERSITE": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONIOENCODING": "utf-8:backslashreplace",
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "MKL_NUM_THREADS": "1",
+        "TF_NUM_INTRAOP_THREADS": "1",
+        "KERAS_BACKEND": "jax" if cell.case.spec.framework.endswith("jax") else "tensorflow",
+        # Without these two, the frameworks ask a cloud's metadata server what they run on.
+        "NO_GCE_CHECK": "true",
+        "JAX_PLATFORMS": "cpu",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    return variables

@@ -1,0 +1,120 @@
+"""The local runtime: a cell is a process group on this machine."""
+
+import contextlib
+import os
+import selectors
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from replicheck import paths
+from replicheck.catalog.stack import Stack
+from replicheck.execute.environment import environment
+from replicheck.execute.log import CappedLog
+from replicheck.execute.runtime import write_request
+from replicheck.plan import Cell
+from replicheck.provision import prefix
+from replicheck.stopping import kill_group
+
+_CHUNK = 1024 * 1024
+
+
+class LocalRuntime:
+    name = "local"
+
+    def __init__(self, stop: threading.Event) -> None:
+        self._stop = stop
+        self._held = contextlib.ExitStack()
+        self._pythons: dict[str, Path] = {}
+
+    def download_size(self, stack: Stack) -> int | None:
+        return stack.lock.download_size if stack.lock and prefix.needs_building(stack) else None
+
+    def prepare(self, stack: Stack) -> None:
+        self._pythons[stack.name] = (
+            stack.interpreter
+            or self._held.enter_context(prefix.built(stack, self._stop)) / "bin/python"
+        )
+
+    @contextlib.contextmanager
+    def start(self, cell: Cell, scratch: Path, log: CappedLog) -> Iterator["_Process"]:
+        python = self._pythons[cell.stack.name]
+        # Once installed, the probe lies in the host's site-packages, which a cell must not see.
+        (scratch / "probe").mkdir()
+        (scratch / "probe" / paths.PROBE.name).symlink_to(paths.PROBE)
+        lifeline, held_by_host = os.pipe()
+        with open(lifeline), open(held_by_host, "w"):
+            write_request(cell, scratch, cell.case.folder, lifeline)
+            with subprocess.Popen(
+                [python, "-m", "replicheck_probe", scratch],
+                cwd=scratch / "work",
+                env=environment(cell, python, scratch, scratch / "probe"),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[lifeline],
+                start_new_session=True,
+            ) as child:
+                process = _Process(child, log)
+                try:
+                    yield process
+                finally:
+                    process.end()
+
+    def close(self) -> None:
+        self._held.close()
+
+
+class _Process:
+    def __init__(self, child: "subprocess.Popen[bytes]", log: CappedLog) -> None:
+        assert child.stdout
+        self._child = child
+        self._log = log
+        self._output = selectors.DefaultSelector()
+        self._output.register(child.stdout, selectors.EVENT_READ)
+
+    def wait(self, seconds: float) -> int | None:
+        until = time.monotonic() + seconds
+        while self._child.poll() is None and (left := until - time.monotonic()) > 0:
+            self._read(left if self._output.get_map() else min(left, 0.002))
+        return self._child.returncode
+
+    def ask_for_stack(self) -> None:
+        self._child.send_signal(signal.SIGUSR1)
+
+    def cpu_seconds(self) -> float:
+        total = 0.0
+        for process in self._family():
+            with contextlib.suppress(psutil.Error):
+                total += sum(process.cpu_times()[:4])
+        return total
+
+    def end(self) -> None:
+        family = self._family()  # for any child that left the group
+        kill_group(self._child)
+        for process in family:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        # Bounded, not up to the end of the pipe: a daemon that got away may hold it open.
+        for _ in range(16):
+            self._read(0)
+        self._output.close()
+
+    def _family(self) -> list[psutil.Process]:
+        if self._child.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                leader = psutil.Process(self._child.pid)
+                return [leader, *leader.children(recursive=True)]
+        return []
+
+    def _read(self, seconds: float) -> None:
+        for key, _ in self._output.select(seconds):
+            if data := os.read(key.fd, _CHUNK):
+                self._log.write(data)
+            else:
+                self._output.unregister(key.fd)

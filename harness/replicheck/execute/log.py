@@ -1,0 +1,26 @@
+"""A cell's log, which keeps the start and the end of any amount of output."""
+
+from pathlib import Path
+
+HEAD_BYTES = TAIL_BYTES = 512 * 1024
+
+
+class CappedLog:
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("wb", buffering=0)
+        self._received = 0
+        self._tail = bytearray()
+
+    def write(self, data: bytes) -> None:
+        room = max(0, HEAD_BYTES - self._received)
+        self._received += len(data)
+        self._file.write(data[:room])
+        self._tail += data[room:]
+        del self._tail[:-TAIL_BYTES]
+
+    def close(self) -> None:
+        with self._file:
+            dropped = self._received - HEAD_BYTES - len(self._tail)
+            if dropped > 0:
+                self._file.write(f"\n[replicheck: {dropped} bytes of output dropped]\n".encode())
+            self._file.write(self._tail)

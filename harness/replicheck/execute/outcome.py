@@ -1,0 +1,53 @@
+"""What a cell did, as it is stored in the cell's folder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+
+OUTCOME = "outcome.json"
+VALUES = "values.npz"
+LOG = "log.txt"
+
+Values = Mapping[str, NDArray[Any]]
+
+
+class Outcome(BaseModel, frozen=True):
+    """What a cell did, before any verdict."""
+
+    kind: Literal["returned", "raised", "crashed", "hung", "error", "not-run"]
+    message: str = Field("", description="The exception's text, or what went wrong.")
+    type: str | None = Field(None, description="The class of the outermost exception.")
+    module: str | None = Field(None, description="The module of that class.")
+    bases: tuple[str, ...] | None = Field(None, description="The classes that it derives from.")
+    signal: str | None = Field(None, description="The signal that ended a crashed cell.")
+    blocked_in: tuple[str, ...] | None = Field(
+        None, description="The functions on a hung cell's main thread, innermost first."
+    )
+    busy: bool | None = Field(None, description="Whether a hung cell was still using the CPU.")
+    versions: dict[str, str] | None = Field(None, description="Frameworks, as imported.")
+    devices_found: tuple[str, ...] | None = Field(None, description="Listed by the framework.")
+    devices_used: tuple[str, ...] | None = Field(None, description="Seen to get work or data.")
+    startup_seconds: float | None = Field(None, description="Until the script's first line.")
+    seconds: float | None = Field(None, description="From the script's first line to its end.")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    outcome: Outcome
+    values: Values = field(default_factory=dict)
+    log: str = ""
+
+
+def read_evidence(folder: Path) -> Evidence:
+    outcome = Outcome.model_validate_json((folder / OUTCOME).read_bytes())
+    values: Values = {}
+    if outcome.kind == "returned":
+        with np.load(folder / VALUES, allow_pickle=False) as archive:
+            # By member name: for the key "a.npy", NumPy would return the value named "a".
+            values = {name: archive[f"{name}.npy"] for name in archive.files}
+    return Evidence(outcome, values, (folder / LOG).read_text(encoding="utf-8", errors="replace"))

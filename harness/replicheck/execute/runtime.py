@@ -1,0 +1,47 @@
+"""What a runtime provides: somewhere to start the probe, and a handle on it."""
+
+import json
+from contextlib import AbstractContextManager
+from pathlib import Path, PurePath
+from typing import Protocol
+
+from replicheck.catalog.stack import Stack
+from replicheck.execute.log import CappedLog
+from replicheck.plan import Cell
+
+
+class Running(Protocol):
+    def wait(self, seconds: float) -> int | None:
+        """The exit status, minus the signal's number after one; None while it still runs."""
+
+    def ask_for_stack(self) -> None:
+        """Send SIGUSR1, on which the probe writes its threads' stacks."""
+
+    def cpu_seconds(self) -> float: ...
+
+
+class Runtime(Protocol):
+    name: str
+
+    def download_size(self, stack: Stack) -> int | None:
+        """The most that `prepare` downloads, in bytes; None if there is nothing to build."""
+
+    def prepare(self, stack: Stack) -> None:
+        """Build what the stack's cells need, or raise MachineTrouble."""
+
+    def start(self, cell: Cell, scratch: Path, log: CappedLog) -> AbstractContextManager[Running]:
+        """Start the cell. When the block ends, nothing of it is left running."""
+
+    def close(self) -> None: ...
+
+
+def write_request(cell: Cell, scratch: Path, case: PurePath, lifeline: int | None) -> None:
+    """Tell the probe what to run; `case` is the case's folder as the cell sees it."""
+    request = {
+        "script": str(case / f"{cell.variant}.py"),
+        "framework": cell.case.spec.framework if cell.uses_framework else None,
+        "devices": cell.devices,
+        "device_kind": cell.device_kind,
+        "lifeline": lifeline,
+    }
+    (scratch / "request.json").write_text(json.dumps(request), encoding="utf-8")

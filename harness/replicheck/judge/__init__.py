@@ -1,0 +1,1 @@
+"""Holds outcomes against references and expectations. Pure: no files, no processes."""

@@ -1,0 +1,100 @@
+"""Whether recorded values agree, and if not, how they differ."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replicheck.catalog.case import CaseFile
+from replicheck.execute.outcome import Values
+
+Array = NDArray[Any]
+
+RTOL = 1e-4
+ATOL = 1e-5
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float = RTOL
+    atol: float | None = None
+
+    @classmethod
+    def of(cls, case: CaseFile) -> Self:
+        return cls(RTOL if case.rtol is None else case.rtol, case.atol)
+
+    def agree(self, value: Array, reference: Array) -> bool:
+        """NaN and infinity agree with nothing, and whole numbers only with themselves."""
+        if value.shape != reference.shape or not (finite(value) and finite(reference)):
+            return False
+        if value.dtype.kind in "biu" and reference.dtype.kind in "biu":
+            return bool(np.array_equal(value, reference))
+        wanted = np.abs(_wide(reference))
+        # The default floor shrinks with a small array, or a doubled gradient of 1e-6 would pass.
+        floor = ATOL * min(1.0, wanted.max(initial=0.0)) if self.atol is None else self.atol
+        with np.errstate(over="ignore"):
+            return bool(np.all(np.abs(_wide(value) - reference) <= floor + self.rtol * wanted))
+
+    def agree_scaled(self, value: Array, reference: Array, ratio: float) -> bool:
+        with np.errstate(over="ignore"):
+            return self.agree(value, _wide(reference) * ratio)
+
+
+def finite(array: Array) -> bool:
+    return bool(np.isfinite(array).all())
+
+
+def _wide(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+
+
+def relative_error(value: Array, reference: Array) -> float:
+    """The L2 norm of the difference over that of the reference."""
+    with np.errstate(all="ignore"):
+        difference = np.linalg.norm((_wide(value) - reference).ravel())
+        return float(difference / np.linalg.norm(_wide(reference).ravel()))
+
+
+def describe(name: str, value: Array, reference: Array, tolerance: Tolerance, devices: int) -> str:
+    """How a value that does not agree differs."""
+    if value.shape != reference.shape:
+        return f"{name} has the shape {list(value.shape)}, the reference {list(reference.shape)}"
+    if not finite(value):
+        return f"{name} is not finite"
+    if devices > 1 and tolerance.agree_scaled(value, reference, devices):
+        return f"{name} is {devices:.2f}x the reference (the device count)"
+    with np.errstate(all="ignore"):
+        wide = _wide(reference)
+        ratio = float(np.real(np.vdot(wide, value) / np.vdot(wide, wide)))
+    error = relative_error(value, reference)
+    # Any two single numbers have a ratio, and one near 1 says less than the difference.
+    if value.size > 1 and abs(ratio - 1) > 0.01 and tolerance.agree_scaled(value, reference, ratio):
+        return f"{name} is {ratio:.2f}x the reference"
+    off = f"off by {error * 100:.3g}%" if np.isfinite(error) else "off"
+    if value.size == 1:
+        return f"{name} is {value.item():.7g}, the reference {reference.item():.7g} ({off})"
+    largest = np.abs(_wide(value) - reference).max()
+    return f"{name} is {off} from the reference (largest difference {largest:.3g})"
+
+
+def names_differ(values: Values, reference: Values) -> str | None:
+    for name in reference:
+        if name not in values:
+            return f"did not record {name}, which the reference has"
+    for name in values:
+        if name not in reference:
+            return f"recorded {name}, which the reference lacks"
+    return None
+
+
+def first_difference(
+    values: Values, reference: Values, tolerance: Tolerance, devices: int
+) -> str | None:
+    """The first value, in the order of recording, that does not agree; None if all do."""
+    if problem := names_differ(values, reference):
+        return problem
+    for name, wanted in reference.items():
+        if not tolerance.agree(values[name], wanted):
+            return describe(name, values[name], wanted, tolerance, devices)
+    return None

@@ -1,0 +1,62 @@
+"""Whether a failure is exactly the documented one."""
+
+import re
+from fnmatch import fnmatchcase
+
+from replicheck.catalog.expectation import Crashes, Diverges, Hangs, Raises, Symptom
+from replicheck.execute.outcome import Evidence, Values
+from replicheck.judge.compare import Array, Tolerance, describe, finite, relative_error
+
+
+def is_documented_failure(symptom: Symptom, evidence: Evidence) -> bool:
+    """For a cell that did not return."""
+    outcome = evidence.outcome
+    match symptom:
+        case Raises() if outcome.kind == "raised":
+            named = symptom.type in (outcome.type, f"{outcome.module}.{outcome.type}")
+            return named and bool(re.search(symptom.match, outcome.message))
+        case Hangs() if outcome.kind == "hung":
+            # A cell that is merely slow is in the same function at its deadline, but not idle.
+            blocked = symptom.spins or outcome.busy is False
+            return blocked and symptom.function in (outcome.blocked_in or ())
+        case Crashes() if outcome.kind == "crashed":
+            return outcome.signal == symptom.signal and bool(re.search(symptom.match, evidence.log))
+    return False
+
+
+def named(pattern: str, values: Values) -> list[str]:
+    return [name for name in values if name == pattern or fnmatchcase(name, pattern)]
+
+
+def undocumented_divergence(
+    symptom: Diverges, values: Values, reference: Values, tolerance: Tolerance, devices: int
+) -> str | None:
+    """For a cell that returned the reference's names: how it departs from `symptom`, if at all."""
+    for pattern in (symptom.value, *symptom.agree):
+        if not named(pattern, reference):
+            return f"recorded nothing named {pattern}"
+    for name in named(symptom.value, reference):
+        if tolerance.agree(values[name], reference[name]):
+            return f"{name} agrees with the reference, and other values do not"
+        if not _wrong_as_documented(symptom, values[name], reference[name], tolerance, devices):
+            return describe(name, values[name], reference[name], tolerance, devices)
+    for name in (name for pattern in symptom.agree for name in named(pattern, reference)):
+        if not tolerance.agree(values[name], reference[name]):
+            difference = describe(name, values[name], reference[name], tolerance, devices)
+            return f"{difference}, but should still agree"
+    return None
+
+
+def _wrong_as_documented(
+    symptom: Diverges, value: Array, reference: Array, tolerance: Tolerance, devices: int
+) -> bool:
+    if value.shape != reference.shape:
+        return symptom.shape is True or symptom.shape == value.shape
+    if not finite(value):
+        return bool(symptom.nonfinite)
+    if symptom.ratio is not None:
+        ratio = devices if symptom.ratio == "devices" else symptom.ratio
+        return tolerance.agree_scaled(value, reference, ratio)
+    if symptom.by:
+        return symptom.by[0] <= relative_error(value, reference) <= symptom.by[1]
+    return False

@@ -1,0 +1,1 @@
+"""Locks stacks, builds them in the cache, and removes them again."""

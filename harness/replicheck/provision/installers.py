@@ -1,0 +1,70 @@
+"""Calls the two installers, py-rattler and uv, as children that a stop ends at once."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from replicheck import paths
+from replicheck.catalog.lock import CondaFile
+from replicheck.errors import MachineTrouble
+from replicheck.stopping import Stopped, kill_group
+
+_KEPT_CHARACTERS = 2000
+
+
+def call(
+    doing: str, command: Sequence[str | Path], stop: threading.Event, *, check: bool = True
+) -> None:
+    environment = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+    # With no compiler, an old source release builds the same pure Python on every machine.
+    environment |= {"CC": "/nonexistent", "PYTHONNOUSERSITE": "1", "NO_COLOR": "1"}
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=paths.cache(),  # where no project's uv settings apply
+            env=environment,
+            start_new_session=True,
+        )
+        try:
+            while child.poll() is None:
+                if stop.is_set():
+                    raise Stopped
+                time.sleep(0.02)
+        finally:
+            kill_group(child)
+        if check and child.returncode:
+            output.seek(0)
+            raise MachineTrouble(f"{doing} failed: {output.read().strip()[-_KEPT_CHARACTERS:]}")
+
+
+def downloads() -> Path:
+    return paths.cache() / "downloads"
+
+
+def uv(doing: str, arguments: Sequence[str | Path], stop: threading.Event) -> None:
+    options = ["--cache-dir", str(downloads() / "uv"), "--no-python-downloads", "--quiet"]
+    call(doing, [find_uv_bin(), *arguments, *options], stop)
+
+
+def conda(doing: str, action: str, request: dict[str, object], stop: threading.Event) -> None:
+    request = request | {"cache": str(downloads() / "conda")}
+    module = "replicheck.provision.conda"
+    call(doing, [sys.executable, "-m", module, action, json.dumps(request)], stop)
+
+
+def install_conda(
+    files: Sequence[CondaFile], into: Path, final: Path, stop: threading.Event
+) -> None:
+    request = {"files": [f.model_dump() for f in files], "into": str(into), "final": str(final)}
+    conda("installing the interpreter", "install", dict(request), stop)

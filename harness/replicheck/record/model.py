@@ -1,0 +1,81 @@
+"""The format of `run.json`. `python -m replicheck.record.model` prints its JSON Schema."""
+
+import json
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from replicheck.catalog.expectation import DeviceKind
+from replicheck.execute.outcome import Outcome
+from replicheck.judge.verdict import Verdict, exit_code
+
+
+class Execution(BaseModel):
+    """One execution of a cell. Paths are relative to the folder of run.json."""
+
+    verdict: Verdict
+    reason: str = Field(description="Why the verdict is what it is, in a sentence.")
+    outcome: Outcome
+    log: str | None = None
+    values: str | None = Field(None, description="An .npz file, readable without pickle.")
+
+
+class CellRecord(Execution):
+    """A cell. With --repeat, its verdict is that of all the repeats together."""
+
+    id: str = Field(description="case/variant/stack/devices-kind; stable between runs.")
+    case: str
+    variant: str
+    stack: str = Field(description="A key of the run's stacks; never an alias.")
+    devices: int
+    device_kind: DeviceKind = Field(description="cpu stands for virtual devices.")
+    runtime: str
+    packages: dict[str, str] = Field(description="The versions of what the case requires.")
+    expected: str | None = Field(None, description="The documented failure, if there is one.")
+    rerun: str = Field(description="A shell command that runs this cell again.")
+    repeats: list[Execution] | None = None
+
+
+class StackRecord(BaseModel):
+    """A stack as it was resolved for this run."""
+
+    alias: str | None = None
+    lock: str | None = Field(None, description="SHA-256 over the lock's files and hashes.")
+    interpreter: str | None = Field(None, description="Set for an interpreter used as it is.")
+    packages: dict[str, str]
+
+
+class Host(BaseModel):
+    """The machine that ran the cells."""
+
+    platform: str
+    system: str
+    cpus: int
+
+
+class Run(BaseModel):
+    """A run of replicheck. Readers ignore fields that they do not know."""
+
+    format: Literal[1]
+    replicheck: str = Field(description="The release that wrote the record.")
+    command: str
+    started: datetime
+    finished: datetime | None = Field(None, description="Absent while running or after a kill.")
+    host: Host
+    stacks: dict[str, StackRecord]
+    references: list[CellRecord] = Field(description="The executions that cells are held against.")
+    cells: list[CellRecord]
+
+    @property
+    def exit_code(self) -> int:
+        return exit_code([c.verdict for c in self.cells], [r.verdict for r in self.references])
+
+
+def schema() -> str:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(dialect | Run.model_json_schema(), indent=1)
+
+
+if __name__ == "__main__":
+    print(schema())

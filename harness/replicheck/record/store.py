@@ -1,0 +1,81 @@
+"""A run's folder. Threads and processes may share one: each change is made under a lock."""
+
+import contextlib
+import secrets
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from replicheck.errors import BadInput
+from replicheck.paths import shown, write_atomically
+from replicheck.plan import Cell
+from replicheck.record.junit import junit_xml
+from replicheck.record.model import CellRecord, Run
+
+
+def new_run_folder(wanted: Path | None, flag: str) -> Path:
+    """Claim a folder for a run. One that holds a run already is refused, never overwritten."""
+    stamp = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(2)}"
+    folder = (wanted or Path("reports/runs") / stamp).absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in ("run.json", "junit.xml", "cells"):
+            if (folder / name).exists():
+                raise BadInput(f"{flag}: {shown(folder)} already has {name}; name a new folder")
+        (folder / "cells").mkdir()
+    except OSError as error:
+        raise BadInput(f"{flag}: cannot write to {shown(folder)}: {error.strerror}") from None
+    return folder
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._file = folder / "run.json"
+
+    def cell_folder(self, cell: Cell) -> Path:
+        return self.folder / "cells" / cell.id
+
+    def begin(self, planned: Run) -> None:
+        """Write the plan, unless another worker of the same run has."""
+        with self._lock():
+            if not self.has_begun:
+                self._write(planned)
+                write_atomically(self.folder / "junit.xml", junit_xml(planned))
+
+    @property
+    def has_begun(self) -> bool:
+        return self._file.exists()
+
+    def read(self) -> Run:
+        return Run.model_validate_json(self._file.read_bytes())
+
+    def update(self, cell: Cell, changes: dict[str, Any]) -> CellRecord:
+        with self._editing() as run:
+            records = run.references if cell.is_reference else run.cells
+            record = next(record for record in records if record.id == cell.id)
+            for name, value in changes.items():
+                setattr(record, name, value)
+        return record
+
+    def finish(self) -> Run:
+        with self._editing() as run:
+            run.finished = datetime.now(UTC)
+        write_atomically(self.folder / "junit.xml", junit_xml(run))
+        return run
+
+    def _lock(self) -> filelock.BaseFileLock:
+        return filelock.FileLock(self.folder / "cells" / ".lock")
+
+    @contextlib.contextmanager
+    def _editing(self) -> Iterator[Run]:
+        with self._lock():
+            run = self.read()
+            yield run
+            self._write(run)
+
+    def _write(self, run: Run) -> None:
+        write_atomically(self._file, run.model_dump_json(indent=1, exclude_none=True) + "\n")

@@ -1,0 +1,102 @@
+"""Takes one cell through provision, execute, judge and record. Both fronts call this."""
+
+import threading
+from pathlib import Path
+
+from replicheck.catalog.stack import Stack
+from replicheck.errors import MachineTrouble
+from replicheck.execute import supervise
+from replicheck.execute.outcome import LOG, OUTCOME, VALUES, Evidence, Values, read_evidence
+from replicheck.execute.runtime import Runtime
+from replicheck.judge import verdict
+from replicheck.judge.verdict import Judgement
+from replicheck.plan import Cell
+from replicheck.record.model import CellRecord, Execution
+from replicheck.record.store import Store
+from replicheck.stopping import Stopped, exclusively
+
+
+class Runner:
+    def __init__(self, store: Store, runtime: Runtime, stop: threading.Event, repeat: int) -> None:
+        self.store = store
+        self.runtime = runtime
+        self._stop = stop
+        self._repeat = repeat
+        self._build_failures: dict[str, str | None] = {}
+        # Cells run side by side but are compared one at a time, which bounds the host's memory.
+        self._judging = threading.Lock()
+
+    def prepare(self, stack: Stack) -> str | None:
+        """Build the stack if need be, trying once a run. Returns why that failed, if it did."""
+        if stack.name not in self._build_failures:
+            try:
+                self.runtime.prepare(stack)
+                self._build_failures[stack.name] = None
+            except MachineTrouble as error:
+                self._build_failures[stack.name] = str(error)
+        return self._build_failures[stack.name]
+
+    def run_reference(self, reference: Cell) -> Path:
+        """Once a run: whichever thread or process asks second waits for the first."""
+        folder = self.store.cell_folder(reference)
+        folder.mkdir(parents=True, exist_ok=True)
+        with exclusively(folder / ".lock", self._stop):
+            if not (folder / OUTCOME).exists():
+                self._execute(reference, folder)
+                with self._judging:
+                    evidence = read_evidence(folder)
+                    judgement = verdict.judge_reference(reference, evidence)
+                self.store.update(reference, dict(self._execution(judgement, evidence, folder)))
+        return folder
+
+    def run(self, cell: Cell) -> CellRecord:
+        home = self.store.cell_folder(cell)
+        folders = [home, *(home / f"repeat{n}" for n in range(2, self._repeat + 1))]
+        for folder in folders:
+            self._execute(cell, folder)
+        reference = self.run_reference(cell.reference)
+        with self._judging:
+            executions, differing = self._judge(cell, folders, read_evidence(reference))
+        together = verdict.judge_repeats(
+            [(Judgement(e.verdict, e.reason), e.outcome) for e in executions], differing
+        )
+        telling = next((e for e in executions if e.verdict == together.verdict), executions[0])
+        changes = dict(telling) | {"verdict": together.verdict, "reason": together.reason}
+        return self.store.update(cell, changes | {"repeats": executions if folders[1:] else None})
+
+    def _execute(self, cell: Cell, folder: Path) -> None:
+        if self._stop.is_set():
+            raise Stopped
+        if failure := self.prepare(cell.stack):
+            supervise.not_executed(failure, folder)
+        else:
+            supervise.execute(cell, self.runtime, folder, self._stop)
+
+    def _judge(
+        self, cell: Cell, folders: list[Path], reference: Evidence
+    ) -> tuple[list[Execution], str | None]:
+        """Each execution judged, and a value in which they differ from one another."""
+        executions = []
+        first: Values | None = None
+        differing = None
+        for folder in folders:
+            evidence = read_evidence(folder)
+            judgement = verdict.judge(cell, evidence, reference)
+            executions.append(self._execution(judgement, evidence, folder))
+            if judgement.verdict == "error":
+                continue
+            if first is None:
+                first = evidence.values
+            else:
+                differing = differing or verdict.repeats_differ(cell, first, evidence.values)
+        return executions, differing
+
+    def _execution(self, judgement: Judgement, evidence: Evidence, folder: Path) -> Execution:
+        place = folder.relative_to(self.store.folder)
+        return Execution(
+            verdict=judgement.verdict,
+            reason=judgement.reason,
+            outcome=evidence.outcome,
+            log=str(place / LOG),
+            values=str(place / VALUES) if evidence.outcome.kind == "returned" else None,
+        )

@@ -1,0 +1,70 @@
+"""One adapter a framework: it sets up N devices, and watches which of them get work."""
+
+import importlib
+import re
+from typing import Any, Callable, Dict, List, Set
+
+OnFound = Callable[[List[str]], None]
+
+_MODULES = {
+    "tf1": "tf1",
+    "tf2": "tf2",
+    "keras-tensorflow": "tf2",
+    "jax": "jax",
+    "keras-jax": "jax",
+}
+
+
+class Adapter:
+    """Devices are reported as `cpu:0` or `gpu:1`, whatever the framework calls them."""
+
+    def __init__(self, kind: str, count: int, on_found: OnFound) -> None:
+        self.kind = kind
+        self.count = count
+        self.versions: Dict[str, str] = {}
+        self.used: Set[str] = set()
+        self._on_found = on_found
+        self._proven = False
+
+    def set_up(self, seed: int) -> None:
+        """Import the framework and configure the devices, leaving them uninitialised."""
+        raise NotImplementedError
+
+    def devices(self) -> List[Any]:
+        """The devices as a script passes them to the framework."""
+        raise NotImplementedError
+
+    def found(self) -> List[str]:
+        """The devices of the wanted kind that the framework itself lists."""
+        raise NotImplementedError
+
+    def prove_devices(self) -> None:
+        """Listing devices initialises them, so this waits until the script has: but no longer,
+        since a cell that hangs or crashes cannot be asked afterwards."""
+        if not self._proven:
+            self._proven = True
+            self._on_found(self.found())
+
+    def look(self) -> None:
+        """Bring `used` up to date, where the framework has to be asked."""
+
+    @property
+    def all_used(self) -> bool:
+        return all(f"{self.kind}:{i}" in self.used for i in range(self.count))
+
+
+def short_name(tensorflow_device: str) -> str:
+    """`/job:localhost/replica:0/task:0/device:CPU:1`, in any version's spelling, as `cpu:1`."""
+    match = re.search(r"[/:]([cg]pu:\d+)", tensorflow_device.lower())
+    return match.group(1) if match else tensorflow_device
+
+
+def load(framework: str, kind: str, count: int, seed: int, on_found: OnFound) -> Adapter:
+    module = importlib.import_module(f"{__name__}.{_MODULES[framework]}")
+    adapter: Adapter = module.FrameworkAdapter(kind, count, on_found)
+    adapter.set_up(seed)
+    if framework.startswith("keras-"):
+        keras = importlib.import_module("keras")
+        keras.utils.set_random_seed(seed)
+        adapter.versions["keras"] = keras.__version__
+    return adapter

@@ -1,0 +1,68 @@
+"""JAX, alone or under Keras."""
+
+import os
+from typing import Any, Iterable, List
+
+from replicheck_probe._adapters import Adapter
+
+
+class FrameworkAdapter(Adapter):
+    def set_up(self, seed: int) -> None:
+        if self.kind == "cpu":
+            os.environ["XLA_FLAGS"] = f"--xla_force_host_platform_device_count={self.count}"
+        import jax
+
+        self._jax = jax
+        self.versions["jax"] = jax.__version__
+        self._watch_executions()
+
+    def devices(self) -> List[Any]:
+        self.prove_devices()
+        return list(self._jax.local_devices())
+
+    def found(self) -> List[str]:
+        return [_name(device) for device in self._jax.local_devices()]
+
+    def look(self) -> None:
+        if not self.all_used and hasattr(self._jax, "live_arrays"):
+            for array in self._jax.live_arrays():
+                self._note(array.devices())
+
+    def _note(self, devices: Iterable[Any]) -> None:
+        self.used.update(_name(device) for device in devices)
+
+    def _watch_executions(self) -> None:
+        """The first call of every compiled function passes through here, in Python.
+
+        JAX has no public hook. Where a release moves this one, `look` still sees live arrays; and
+        a cell whose work goes unseen fails, so the loss cannot turn into a pass.
+        """
+        try:
+            from jax._src.interpreters import pxla
+        except ImportError:
+            from jax.interpreters import pxla
+
+        if hasattr(pxla, "ExecuteReplicated"):
+            call = pxla.ExecuteReplicated.__call__
+
+            def watched_call(executable: Any, *arguments: Any) -> Any:
+                self.prove_devices()
+                result = call(executable, *arguments)
+                self._note(executable.xla_executable.local_devices())
+                return result
+
+            pxla.ExecuteReplicated.__call__ = watched_call
+        elif hasattr(pxla, "execute_replicated"):
+            execute = pxla.execute_replicated
+
+            def watched_execute(compiled: Any, *arguments: Any) -> Any:
+                self.prove_devices()
+                result = execute(compiled, *arguments)
+                self._note(compiled.local_devices())
+                return result
+
+            pxla.execute_replicated = watched_execute
+
+
+def _name(device: Any) -> str:
+    return f"{device.platform}:{device.id}"

@@ -1,0 +1,49 @@
+"""TensorFlow 2, alone or under Keras. Virtual devices are logical CPUs."""
+
+import re
+from typing import Any, List
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+
+from replicheck_probe._adapters import Adapter, short_name
+
+# A strategy mirrors variables with these, even if all the work is then done on one device.
+_BOOKKEEPING = re.compile(r"_\w+|NoOp|Const|Identity|Var\w+Op|(Assign|Read)VariableOp|Destroy\w+")
+
+
+class FrameworkAdapter(Adapter):
+    def set_up(self, seed: int) -> None:
+        self.versions["tensorflow"] = tf.__version__
+        if self.kind == "cpu":
+            tf.config.set_logical_device_configuration(
+                tf.config.list_physical_devices("CPU")[0],
+                [tf.config.LogicalDeviceConfiguration() for _ in range(self.count)],
+            )
+        tf.random.set_seed(seed)
+        self._trace_once_initialised()
+
+    def devices(self) -> List[Any]:
+        return [f"/{self.kind}:{i}" for i in range(self.count)]
+
+    def found(self) -> List[str]:
+        return [short_name(d.name) for d in tf.config.list_logical_devices(self.kind.upper())]
+
+    def look(self) -> None:
+        """A result's `.device` can say CPU:0 for every replica; the partition graphs are true."""
+        metadata = context.export_run_metadata()
+        for function in metadata.function_graphs if metadata else ():
+            for graph in function.partition_graphs:
+                working = (node for node in graph.node if not _BOOKKEEPING.fullmatch(node.op))
+                self.used.update(short_name(node.device) for node in working)
+
+    def _trace_once_initialised(self) -> None:
+        """Asking for run metadata now would initialise the devices, ahead of the script."""
+        initialise = context.Context.ensure_initialized
+
+        def initialise_and_trace(runtime: Any) -> None:
+            context.Context.ensure_initialized = initialise
+            runtime.enable_run_metadata()
+            self.prove_devices()
+
+        context.Context.ensure_initialized = initialise_and_trace

@@ -1,0 +1,162 @@
+"""Runs one script and reports what it did, through files in the folder shared with the host.
+
+started.json  the versions imported; the deadline counts from its appearance
+devices.json  the devices found, as soon as the framework has started them
+stack.txt     every thread's Python stack, written on SIGUSR1
+values.npz    what the script recorded
+report.json   how it ended; written last
+"""
+
+import faulthandler
+import json
+import os
+import random
+import resource
+import runpy
+import signal
+import sys
+import threading
+import traceback
+from typing import Any, Dict, NoReturn, Optional
+
+import numpy as np
+
+from replicheck_probe import _adapters
+from replicheck_probe._values import Values
+
+MAX_MESSAGE = 16000
+SEED = 0
+
+
+class Cell:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        with open(self._path("request.json"), encoding="utf-8") as file:
+            self._request = json.load(file)
+        self._ending = threading.Lock()
+        self.device_count: int = self._request["devices"]
+        self.adapter: Optional[_adapters.Adapter] = None
+        self.values = Values()
+
+    def run(self) -> NoReturn:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        faulthandler.enable()
+        faulthandler.register(
+            signal.SIGUSR1, os.open(self._path("stack.txt"), os.O_WRONLY | os.O_CREAT, 0o644)
+        )
+        if self._request["lifeline"] is not None:
+            _end_with_host(self._request["lifeline"])
+        try:
+            self._start_up()
+        except BaseException as error:
+            self._end("error", error)
+        script = self._request["script"]
+        sys.argv = [script]
+        sys.path.insert(0, os.path.dirname(script))
+        self._watch_threads()
+        self._write("started.json", {"versions": self.adapter.versions if self.adapter else None})
+        try:
+            # Held on to, so that arrays in the script's globals are still there to be seen.
+            self._globals = runpy.run_path(script, run_name="__main__")
+        except SystemExit as error:
+            if error.code not in (None, 0):
+                self._end("raised", error)
+        except BaseException as error:
+            self._end("raised", error)
+        _join_threads()
+        self._end("returned")
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self._folder, name)
+
+    def _write(self, name: str, content: Any) -> None:
+        with open(self._path(name + ".draft"), "w", encoding="utf-8") as file:
+            json.dump(content, file)
+        os.replace(self._path(name + ".draft"), self._path(name))
+
+    def _start_up(self) -> None:
+        request = self._request
+        if request["framework"]:
+            self.adapter = _adapters.load(
+                request["framework"],
+                request["device_kind"],
+                self.device_count,
+                SEED,
+                on_found=lambda found: self._write("devices.json", {"devices_found": found}),
+            )
+        random.seed(SEED)
+        np.random.seed(SEED)
+
+    def _watch_threads(self) -> None:
+        """End the cell on an uncaught exception in any thread; 3.6 has no hook for it."""
+        start = threading.Thread.start
+
+        def watched_start(thread: threading.Thread) -> None:
+            run = thread.run
+
+            def watched_run() -> None:
+                try:
+                    run()
+                except SystemExit:
+                    raise
+                except BaseException as error:
+                    self._end("raised", error)
+
+            thread.run = watched_run  # type: ignore[method-assign]
+            start(thread)
+
+        threading.Thread.start = watched_start  # type: ignore[method-assign, assignment]
+
+    def _end(self, kind: str, error: Optional[BaseException] = None) -> NoReturn:
+        self._ending.acquire()  # the first thread to get here reports; the process ends with it
+        status = 1
+        try:
+            report: Dict[str, Any] = {"kind": kind}
+            if error is not None:
+                traceback.print_exception(type(error), error, error.__traceback__)
+                report.update(_described(error))
+            if self.adapter:
+                self.adapter.prove_devices()
+                self.adapter.look()
+                report["devices_used"] = sorted(self.adapter.used)
+            self.values.save(self._path("values.npz"))
+            self._write("report.json", report)
+            status = 0
+        except BaseException as failure:
+            traceback.print_exc()
+            self._write("report.json", dict(_described(failure), kind="error"))
+        finally:
+            # A framework's own teardown is slow, can hang, and is no part of any case.
+            os._exit(status)
+
+
+def _described(error: BaseException) -> Dict[str, Any]:
+    kind = type(error)
+    return {
+        "type": kind.__name__,
+        "module": kind.__module__,
+        "bases": [base.__name__ for base in kind.__mro__[1:]],
+        # Through UTF-8, because JSON readers refuse the lone surrogates that a str can hold.
+        "message": str(error)[:MAX_MESSAGE].encode("utf-8", "replace").decode("utf-8"),
+    }
+
+
+def _join_threads() -> None:
+    """Wait as Python does at exit: a thread that is still at work may yet raise or record."""
+    for at_exit in reversed(getattr(threading, "_threading_atexits", [])):
+        at_exit()  # idle thread pools end here
+    while True:
+        busy = [t for t in threading.enumerate() if not t.daemon and t != threading.main_thread()]
+        if not busy:
+            return
+        busy[0].join()
+
+
+def _end_with_host(lifeline: int) -> None:
+    """The pipe closes when the host dies, even by SIGKILL; the cell must not outlive it."""
+
+    def wait() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=wait, name="replicheck-lifeline", daemon=True).start()
