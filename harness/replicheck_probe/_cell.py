@@ -7,6 +7,7 @@ values.npz    what the script recorded
 report.json   how it ended; written last
 """
 
+import contextlib
 import faulthandler
 import json
 import os
@@ -33,6 +34,7 @@ class Cell:
         self._folder = folder
         with open(self._path("request.json"), encoding="utf-8") as file:
             self._request = json.load(file)
+        self._pid = os.getpid()
         self._ending = threading.Lock()
         self.device_count: int = self._request["devices"]
         self.adapter: Optional[_adapters.Adapter] = None
@@ -108,12 +110,15 @@ class Cell:
         threading.Thread.start = watched_start  # type: ignore[method-assign, assignment]
 
     def _end(self, kind: str, error: Optional[BaseException] = None) -> NoReturn:
+        if error is not None:
+            _log(error)
+        if os.getpid() != self._pid:  # a child that the script forked does not speak for the cell
+            os._exit(error is not None)
         self._ending.acquire()  # the first thread to get here reports; the process ends with it
         status = 1
         try:
             report: Dict[str, Any] = {"kind": kind}
             if error is not None:
-                traceback.print_exception(type(error), error, error.__traceback__)
                 report.update(_described(error))
             if self.adapter:
                 self.adapter.prove_devices()
@@ -123,11 +128,18 @@ class Cell:
             self._write("report.json", report)
             status = 0
         except BaseException as failure:
-            traceback.print_exc()
+            _log(failure)
             self._write("report.json", dict(_described(failure), kind="error"))
         finally:
             # A framework's own teardown is slow, can hang, and is no part of any case.
             os._exit(status)
+
+
+def _log(error: BaseException) -> None:
+    """Straight to the descriptor: the script may have closed or replaced sys.stderr."""
+    lines = traceback.format_exception(type(error), error, error.__traceback__)
+    with contextlib.suppress(OSError), open(2, "wb", closefd=False) as log:
+        log.write("".join(lines).encode("utf-8", "replace"))
 
 
 def _described(error: BaseException) -> Dict[str, Any]:

@@ -1,15 +1,13 @@
 """The end of a run: what needs attention, then the grid of case x variant x stack x devices."""
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
-from typing import get_args
 
 from rich.table import Table
 
 from replicheck.cli.terminal import out, plain, say, table
-from replicheck.judge.verdict import FINDINGS, Verdict
-from replicheck.paths import shown
+from replicheck.judge.verdict import FINDINGS
+from replicheck.record import wording
 from replicheck.record.model import CellRecord, Run
 
 _STYLES = dict.fromkeys(FINDINGS, "bold red") | {
@@ -32,8 +30,8 @@ def print_run(run: Run, folder: Path) -> None:
         _explain(run, alike, folder)
     out.print(_grid(run))
     out.print()
-    say(out, _summary(run), "bold green" if run.exit_code == 0 else "bold red")
-    say(out, f"Record: {shown(folder / 'run.json')}")
+    say(out, wording.summary(run), "bold green" if run.exit_code == 0 else "bold red")
+    say(out, wording.record_line(folder))
 
 
 def _grouped(
@@ -55,12 +53,8 @@ def _explain(run: Run, alike: list[CellRecord], folder: Path) -> None:
     more = f"  (and {len(alike) - 1} more)" if alike[1:] else ""
     heading = f"{name}  {_stack_label(run, cell)}  {cell.devices} {cell.device_kind}{more}"
     say(out, f"{cell.verdict}  {heading}", _STYLES[cell.verdict])
-    say(out, "  " + cell.reason.replace("\n", "\n  "))
-    if cell.expected and cell.verdict in FINDINGS:
-        say(out, f"  expected: {cell.expected}")
-    if cell.log:
-        say(out, f"  log: {shown(folder / cell.log)}")
-        say(out, f"  rerun: {cell.rerun}")
+    for line in wording.explanation(cell, folder):
+        say(out, f"  {line}")
     out.print()
 
 
@@ -80,15 +74,3 @@ def _grid(run: Run) -> Table:
                 ),
             )
     return grid
-
-
-def _summary(run: Run) -> str:
-    counts = Counter(cell.verdict for cell in run.cells)
-    tally = ", ".join(f"{counts[v]} {v}" for v in get_args(Verdict) if counts[v])
-    if failed := sum(reference.verdict != "passed" for reference in run.references):
-        tally += f"; references without a result: {failed}"
-    meaning = {0: "All as expected", 1: "Findings", 3: "Evidence is missing"}[run.exit_code]
-    if counts["skipped"] == len(run.cells):
-        meaning = "Nothing ran"
-    where = "virtual CPU devices" if run.cells[0].device_kind == "cpu" else "GPUs"
-    return f"{meaning}: {tally} (on {where})"

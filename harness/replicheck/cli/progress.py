@@ -10,7 +10,7 @@ from replicheck import pool
 from replicheck.catalog.stack import Stack
 from replicheck.cli.terminal import err, say
 from replicheck.execute.runtime import Runtime
-from replicheck.text import megabytes
+from replicheck.record import wording
 
 _BUILDS_AT_ONCE = 2
 
@@ -40,9 +40,8 @@ def build_stacks(
     sizes = {s.name: size for s in stacks if (size := runtime.download_size(s)) is not None}
     results = [prepare(stack) for stack in stacks if stack.name not in sizes]
     if sizes:
-        say(err, f"Stacks to build, with downloads of up to {megabytes(sum(sizes.values()))}:")
-        for name, size in sizes.items():
-            say(err, f"  {name}  {megabytes(size)}")
+        for line in wording.downloads(sizes):
+            say(err, line)
         missing = [stack for stack in stacks if stack.name in sizes]
         with steps("stacks", len(missing)) as done:
             for stack, failure in pool.each_result(prepare, missing, _BUILDS_AT_ONCE, stop):

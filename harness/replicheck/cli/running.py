@@ -21,7 +21,7 @@ def run_cells(cells: Sequence[Cell], *, repeat: int, jobs: int | None, out: Path
     store = Store(new_run_folder(out, "--out"))
     due = [cell for cell in cells if not cell.skip_reason]
     with stop_on_signals() as stop, contextlib.closing(LocalRuntime(stop)) as runtime:
-        store.begin(planned_run(cells, runtime.name, ["replicheck", *sys.argv[1:]], repeat))
+        store.begin(planned_run(cells, runtime, ["replicheck", *sys.argv[1:]], repeat))
         runner = Runner(store, runtime, stop, repeat)
 
         def work(cell: Cell) -> CellRecord | None:

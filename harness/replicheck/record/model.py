@@ -43,6 +43,7 @@ class StackRecord(BaseModel):
     alias: str | None = None
     lock: str | None = Field(None, description="SHA-256 over the lock's files and hashes.")
     interpreter: str | None = Field(None, description="Set for an interpreter used as it is.")
+    download: int | None = Field(None, description="Bytes at most, if the run had to build it.")
     packages: dict[str, str]
 
 

@@ -9,6 +9,7 @@ from importlib import metadata
 
 from replicheck.catalog.stack import Stack, host_platform
 from replicheck.execute.outcome import Outcome
+from replicheck.execute.runtime import Runtime
 from replicheck.paths import BUILT_IN
 from replicheck.plan import Cell, references
 from replicheck.record.model import CellRecord, Host, Run, StackRecord
@@ -16,24 +17,32 @@ from replicheck.record.model import CellRecord, Host, Run, StackRecord
 UNFINISHED = "the run ended before this cell did"
 
 
-def planned_run(cells: Sequence[Cell], runtime: str, command: Sequence[str], repeat: int) -> Run:
+def planned_run(
+    cells: Sequence[Cell], runtime: Runtime, command: Sequence[str], repeat: int
+) -> Run:
+    stacks = {cell.stack.name: cell.stack for cell in cells}
+    needed = {cell.stack.name for cell in cells if not cell.skip_reason}
     return Run(
         format=1,
         replicheck=metadata.version("replicheck"),
         command=shlex.join(command),
         started=datetime.now(UTC),
         host=Host(platform=host_platform(), system=platform.platform(), cpus=os.cpu_count() or 1),
-        stacks={cell.stack.name: _stack(cell.stack) for cell in cells},
-        references=[_cell(cell, runtime, 1) for cell in references(cells)],
-        cells=[_cell(cell, runtime, repeat) for cell in cells],
+        stacks={
+            name: _stack(stack, runtime.download_size(stack) if name in needed else None)
+            for name, stack in stacks.items()
+        },
+        references=[_cell(cell, runtime.name, 1) for cell in references(cells)],
+        cells=[_cell(cell, runtime.name, repeat) for cell in cells],
     )
 
 
-def _stack(stack: Stack) -> StackRecord:
+def _stack(stack: Stack, download: int | None) -> StackRecord:
     return StackRecord(
         alias=stack.alias,
         lock=stack.lock.digest if stack.lock else None,
         interpreter=str(stack.interpreter) if stack.interpreter else None,
+        download=download,
         packages=dict(stack.packages),
     )
 

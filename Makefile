@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: run test test-quick test-all lint bench schema
+
+run: $(INSTALLED)  ## the core cases; ARGS="--devices 2" adds flags
+	$(BIN)/replicheck run --tag core $(ARGS)
+
+test: $(INSTALLED)  ## the tests, the real core cases among them
+	$(BIN)/pytest -m "not slow"
+
+test-quick: $(INSTALLED)  ## the tests that need no stack
+	$(BIN)/pytest -m quick
+
+test-all: $(INSTALLED)
+	$(BIN)/pytest
+
+# Every case has a model.py of its own, so mypy takes the folders one at a time.
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy harness benchmarks cases/conftest.py
+	for case in cases/*/case.toml; do $(BIN)/mypy "$${case%/case.toml}" || exit 1; done
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/budget.py
+
+schema: $(INSTALLED)
+	$(BIN)/python -m replicheck.record.model > reports/run.schema.json
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "replicheck needs Python 3.11 or later; name one with make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	touch $@

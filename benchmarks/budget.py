@@ -1,0 +1,44 @@
+"""Measures replicheck against its budgets, with the stacks built. Exits 1 if one is missed."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+REPLICHECK = str(Path(sys.executable).with_name("replicheck"))
+
+
+def timed(*arguments: str) -> tuple[float, float]:
+    """Seconds, and the host process's peak resident megabytes (sampled; cells not counted)."""
+    began = time.perf_counter()
+    peak = 0
+    host = psutil.Popen([REPLICHECK, *arguments], stdout=subprocess.DEVNULL)
+    while host.poll() is None:
+        peak = max(peak, host.memory_info().rss)
+        time.sleep(0.01)
+    if host.returncode:
+        sys.exit(f"replicheck {' '.join(arguments)} exited with {host.returncode}")
+    return time.perf_counter() - began, peak / 1e6
+
+
+def main() -> int:
+    timed("stacks", "build")
+    listing = statistics.median(timed("list")[0] for _ in range(11))
+    with tempfile.TemporaryDirectory() as out:
+        seconds, megabytes = timed("run", "--tag", "core", "--jobs", "2", "--out", out)
+    rows = [
+        ("replicheck list, median of 11", listing, 0.5, "s"),
+        ("replicheck run --tag core --jobs 2", seconds, 300, "s"),
+        ("the host process in that run, peak", megabytes, 300, "MB"),
+    ]
+    for name, measured, budget, unit in rows:
+        print(f"{name:40} {measured:8.2f} {unit:2}  (budget {budget:g})")
+    return any(measured > budget for _, measured, budget, _ in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+pytest_plugins = ["replicheck.pytest_plugin"]

@@ -1,0 +1,186 @@
+"""The pytest front: one item a cell, with the same verdicts and record as `replicheck run`.
+
+Loaded by `cases/conftest.py` or `-p replicheck.pytest_plugin`. Under pytest-xdist the controller
+claims the run's folder and closes the record; the workers collect, run and store.
+"""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from replicheck import selection
+from replicheck.catalog.folders import Catalog
+from replicheck.errors import BadInput
+from replicheck.execute.local import LocalRuntime
+from replicheck.judge.verdict import AS_EXPECTED
+from replicheck.plan import Cell
+from replicheck.record import wording
+from replicheck.record.planned import planned_run
+from replicheck.record.store import Store, new_run_folder
+from replicheck.runner import Runner
+from replicheck.text import printable
+
+_NAME = "replicheck-run"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("replicheck", "replicheck (each as in `replicheck run`)")
+    group.addoption("--replicheck-devices", metavar="N,N", default="1,2,4")
+    group.addoption("--replicheck-stack", metavar="REF", action="append", default=[])
+    group.addoption("--replicheck-repeat", metavar="N", type=int, default=1)
+    group.addoption("--replicheck-out", metavar="DIR", type=Path)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    try:
+        config.pluginmanager.register(_Front(config), _NAME)
+    except BadInput as error:
+        raise pytest.UsageError(printable(str(error))) from None
+
+
+def _front(config: pytest.Config) -> "_Front":
+    front = config.pluginmanager.get_plugin(_NAME)
+    assert isinstance(front, _Front)
+    return front
+
+
+class CaseFile(pytest.File):
+    def collect(self) -> Iterator["CellItem"]:
+        try:
+            cells = _front(self.config).cells(self.path.parent)
+        except BadInput as error:
+            raise self.CollectError(printable(str(error))) from None
+        for cell in cells:
+            yield CellItem.from_parent(self, name=cell.id.partition("/")[2], cell=cell)
+
+
+class CellItem(pytest.Item):
+    def __init__(self, *, cell: Cell, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self.cell = cell
+        self.extra_keyword_matches |= {*cell.case.spec.tags, cell.stack.alias or cell.stack.name}
+        if cell.skip_reason:
+            self.add_marker(pytest.mark.skip(reason=cell.skip_reason))
+
+    def runtest(self) -> None:
+        runner = _front(self.config).runner
+        record = runner.run(self.cell)
+        self.user_properties.append(("verdict", record.verdict))
+        if record.verdict not in AS_EXPECTED:
+            lines = wording.explanation(record, runner.store.folder)
+            pytest.fail(printable(f"{record.verdict}: " + "\n".join(lines)), pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.cell.id
+
+
+class _Front:
+    """The hooks that share one run."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        option = config.option
+        self._config = config
+        self._devices = selection.parse_devices(option.replicheck_devices, "--replicheck-devices")
+        if option.replicheck_repeat < 1:
+            raise BadInput(
+                f"--replicheck-repeat: must be 1 or more, not {option.replicheck_repeat}"
+            )
+        self._catalog = cache(Catalog)
+        self._worker_input = getattr(config, "workerinput", None)
+        self._announced = False
+        self._runner: Runner | None = None
+        if option.collectonly or option.help:
+            return
+        if self._worker_input:
+            folder = Path(self._worker_input[_NAME])
+        else:
+            folder = new_run_folder(option.replicheck_out, "--replicheck-out")
+        never = threading.Event()  # here a stop arrives as KeyboardInterrupt
+        self._runner = Runner(Store(folder), LocalRuntime(never), never, option.replicheck_repeat)
+
+    @property
+    def runner(self) -> Runner:
+        assert self._runner
+        return self._runner
+
+    def cells(self, folder: Path) -> list[Cell]:
+        catalog = self._catalog(folder.parent)
+        stacks = self._config.option.replicheck_stack
+        cases = catalog.cases([folder.name])
+        return selection.select(catalog, cases, stacks, (), self._devices, "cpu")
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> CaseFile | None:
+        # Scripts that lost their case.toml are collected too, to be reported.
+        orphan = file_path.name == "fixed.py" and not file_path.with_name("case.toml").exists()
+        if file_path.name == "case.toml" or orphan:
+            return CaseFile.from_parent(parent, path=file_path)
+        return None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[_NAME] = str(self.runner.store.folder)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        cells = [item.cell for item in session.items if isinstance(item, CellItem)]
+        if cells and self._runner:
+            command = ["pytest", *self._config.invocation_params.args]
+            repeat = self._config.option.replicheck_repeat
+            self.runner.store.begin(planned_run(cells, self.runner.runtime, command, repeat))
+            self._announce_downloads()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        self._announce_downloads()
+
+    def _announce_downloads(self) -> None:
+        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+        if terminal and self._has_record() and not self._announced:
+            self._announced = True
+            stacks = self.runner.store.read().stacks
+            sizes = {name: s.download for name, s in stacks.items() if s.download is not None}
+            for line in wording.downloads(sizes):
+                terminal.write_line(line)
+
+    def _has_record(self) -> bool:
+        """Whether there is a record, and this is the process that speaks for it."""
+        return bool(self._runner and not self._worker_input and self.runner.store.has_begun)
+
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        verdict = dict(getattr(report, "user_properties", ())).get("verdict")
+        if verdict and report.when == "call":
+            return report.outcome, "." if report.passed else "F", str(verdict).upper()
+        return None
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._has_record():
+            code = self.runner.store.finish().exit_code
+            # Every item can pass or skip while a reference is broken, or nothing ran at all.
+            if code and session.exitstatus == pytest.ExitCode.OK:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._has_record():
+            store = self.runner.store
+            run = store.read()
+            terminalreporter.section("replicheck")
+            for reference in run.references:
+                if reference.verdict == "broken":
+                    lines = wording.explanation(reference, store.folder)
+                    text = "\n  ".join([f"broken  {reference.id}", *lines])
+                    terminalreporter.write_line(printable(text))
+            terminalreporter.write_line(wording.summary(run))
+            terminalreporter.write_line(wording.record_line(store.folder))
+
+    def pytest_unconfigure(self) -> None:
+        if self._runner:
+            self.runner.runtime.close()
+            if not self._worker_input and not self.runner.store.has_begun:
+                with contextlib.suppress(OSError):
+                    (self.runner.store.folder / "cells").rmdir()
+                    self.runner.store.folder.rmdir()

@@ -1,0 +1,42 @@
+"""A record in words, the same from both fronts."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import get_args
+
+from replicheck.judge.verdict import FINDINGS, Verdict
+from replicheck.paths import shown
+from replicheck.record.model import CellRecord, Run
+from replicheck.text import megabytes
+
+
+def downloads(sizes: Mapping[str, int]) -> list[str]:
+    heading = f"Stacks to build, with downloads of up to {megabytes(sum(sizes.values()))}:"
+    lines = [f"  {name}  {megabytes(size)}" for name, size in sizes.items()]
+    return [heading, *lines] if lines else []
+
+
+def explanation(cell: CellRecord, folder: Path) -> list[str]:
+    lines = cell.reason.splitlines()
+    if cell.expected and cell.verdict in FINDINGS:
+        lines.append(f"expected: {cell.expected}")
+    if cell.log:
+        lines += [f"log: {shown(folder / cell.log)}", f"rerun: {cell.rerun}"]
+    return lines
+
+
+def summary(run: Run) -> str:
+    counts = Counter(cell.verdict for cell in run.cells)
+    tally = ", ".join(f"{counts[v]} {v}" for v in get_args(Verdict) if counts[v])
+    if failed := sum(reference.verdict != "passed" for reference in run.references):
+        tally += f"; references without a result: {failed}"
+    if counts["skipped"] == len(run.cells):
+        return f"Nothing ran: {tally}"
+    meaning = {0: "All as expected", 1: "Findings", 3: "Evidence is missing"}[run.exit_code]
+    where = "virtual CPU devices" if run.cells[0].device_kind == "cpu" else "GPUs"
+    return f"{meaning} on {where}: {tally}"
+
+
+def record_line(folder: Path) -> str:
+    return f"Record: {shown(folder / 'run.json')}"

@@ -1,0 +1,102 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from samples import ROOT
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=80)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(ROOT / "tests") and not item.get_closest_marker("stacks"):
+            item.add_marker("quick")
+
+
+@dataclass
+class Result:
+    code: int
+    stdout: str
+    stderr: str
+    out: Path | None = None
+
+    @property
+    def record(self):
+        return json.loads((self.out / "run.json").read_text())
+
+    @property
+    def verdicts(self):
+        return {(c["variant"], c["devices"]): c["verdict"] for c in self.record["cells"]}
+
+    def cell(self, variant, devices):
+        (found,) = (
+            c for c in self.record["cells"] if (c["variant"], c["devices"]) == (variant, devices)
+        )
+        return found
+
+
+class Project:
+    """A user's folder, with cases/ and stacks/, and the real command line to run in it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.cases = folder / "cases"
+        self.cases.mkdir()
+        self.env = dict(os.environ)
+        self._runs = 0
+
+    def case(self, name, toml, **scripts):
+        folder = self.cases / name
+        folder.mkdir(exist_ok=True)
+        (folder / "case.toml").write_text(textwrap.dedent(toml))
+        for variant, source in scripts.items():
+            (folder / f"{variant}.py").write_text(textwrap.dedent(source))
+        return folder
+
+    def start(self, *arguments):
+        return subprocess.Popen(
+            [sys.executable, "-m", "replicheck", *map(str, arguments)],
+            cwd=self.folder,
+            env=self.env,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+
+    def command(self, *arguments):
+        process = self.start(*arguments)
+        stdout, stderr = process.communicate(timeout=1500)
+        assert "Traceback" not in stderr, stderr
+        return Result(process.returncode, stdout, stderr)
+
+    def new_out(self):
+        self._runs += 1
+        return self.folder / f"out{self._runs}"
+
+    def run(self, *arguments, cases="cases"):
+        out = self.new_out()
+        result = self.command("run", *arguments, "--cases", cases, "--out", out)
+        result.out = out
+        return result
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def core_run(tmp_path_factory):
+    """What `make run` runs, once for all the tests that read it."""
+    project = Project(tmp_path_factory.mktemp("core"))
+    return project.run("--tag", "core", cases=ROOT / "cases")

@@ -1,0 +1,72 @@
+"""The package as a user installs it, away from the checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from uv import find_uv_bin
+
+from samples import GUARD, RIGHT, ROOT
+
+pytestmark = pytest.mark.stacks
+
+
+def call(*command, cwd=None):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def repository(folder):
+    """A git repository of the working tree as it is now."""
+    listed = call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in filter(None, listed.split("\0")):
+        if (ROOT / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    call("git", "init", cwd=folder)
+    call("git", "add", ".", cwd=folder)
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    call("git", *identity, "commit", "-m", "Snapshot", cwd=folder)
+    return folder
+
+
+def files(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_runs_from_any_folder(project, tmp_path_factory, source):
+    folder = tmp_path_factory.mktemp("with a space")
+    checkout = repository(tmp_path_factory.mktemp("checkout"))
+    uv = find_uv_bin()
+    package = f"git+{checkout.as_uri()}"
+    if source == "wheel":
+        call(uv, "build", "--out-dir", folder, checkout)  # the wheel is built from the sdist
+        (package,) = folder.glob("*.whl")
+    call(uv, "venv", "--python", sys.executable, folder / "venv")
+    constraints = ("--constraint", ROOT / "constraints.txt")
+    call(uv, "pip", "install", "--python", folder / "venv", *constraints, package)
+    shutil.rmtree(checkout)
+    replicheck = folder / "venv/bin/replicheck"
+    (site,) = folder.glob("venv/lib/*/site-packages")
+    assert not (site / "cases").exists()
+    before = files(site / "replicheck/bundled")
+
+    narrowed = () if source == "wheel" else ("--devices", "2", "--variant", "repro")
+    assert "reproduced" in call(
+        replicheck, "run", "yolo_loss_concat", *narrowed, cwd=project.folder
+    )
+    (record,) = project.folder.glob("reports/runs/*/run.json")
+    assert "--cases" not in json.loads(record.read_text())["cells"][0]["rerun"]
+
+    # The probe now lies beside the host's packages, and a cell must still see none of them.
+    apart = "import importlib.util\nassert not importlib.util.find_spec('pydantic')\n"
+    project.case("sample", GUARD, fixed=apart + RIGHT)
+    call(replicheck, "run", "--cases", "cases", "--devices", "2", cwd=project.folder)
+
+    relock = subprocess.run([replicheck, "stacks", "lock", "jax"], capture_output=True, text=True)
+    assert relock.returncode == 2
+    assert files(site / "replicheck/bundled") == before

@@ -1,0 +1,271 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from replicheck.execute.outcome import Outcome
+from replicheck.judge.verdict import (
+    Judgement,
+    exit_code,
+    judge,
+    judge_reference,
+    judge_repeats,
+    repeats_differ,
+)
+from samples import cell, evidence, returned
+
+GOOD = {"loss": 0.5, "gradient": [1.0, -2.0, 3.0]}
+REFERENCE = returned(GOOD, devices=1)
+
+RAISES = 'raises = { type = "ValueError", match = "concatenate scalars" }'
+DOUBLES = 'diverges = { value = "grad*", ratio = "devices", agree = ["loss"] }'
+OFF = 'diverges = { value = "gradient", by = [0.1, 0.3] }'
+SHAPE = 'diverges = { value = "gradient", shape = [6] }'
+NONFINITE = 'diverges = { value = "gradient", nonfinite = true }'
+HANGS = 'hangs = { function = "_run_fn" }'
+CRASHES = 'crashes = { signal = "SIGABRT", match = "Check failed" }'
+SYMPTOMS = [RAISES, DOUBLES, OFF, SHAPE, NONFINITE, HANGS, CRASHES]
+
+
+def raised(type="ValueError", message="Can't concatenate scalars", **fields):
+    return evidence("raised", type=type, message=message, **fields)
+
+
+def hung(function="_run_fn", busy=False):
+    return evidence("hung", blocked_in=(function, "main"), busy=busy, message="did not end")
+
+
+def crashed(signal="SIGABRT", log="F Check failed: x"):
+    return evidence("crashed", signal=signal, log=log, message=f"was killed by {signal}")
+
+
+def gradient(value, **fields):
+    return returned(GOOD | {"gradient": value}, **fields)
+
+
+FAILURES = {
+    RAISES: raised(),
+    DOUBLES: gradient([2.0, -4.0, 6.0]),
+    OFF: gradient([1.0, -2.0, 3.7]),
+    SHAPE: gradient([1.0, -2.0, 3.0] * 2),
+    NONFINITE: gradient([1.0, np.nan, 3.0]),
+    HANGS: hung(),
+    CRASHES: crashed(),
+}
+
+
+def verdict(symptom, observed, reference=REFERENCE):
+    return judge(cell(symptom), observed, reference).verdict
+
+
+@pytest.mark.parametrize("expected", SYMPTOMS)
+@pytest.mark.parametrize("shown", SYMPTOMS)
+def test_only_the_documented_failure_is_a_reproduction(expected, shown):
+    assert verdict(expected, FAILURES[shown]) == ("reproduced" if expected == shown else "changed")
+
+
+@pytest.mark.parametrize("symptom", SYMPTOMS)
+def test_agreement_where_a_failure_is_documented_is_vanished(symptom):
+    assert verdict(symptom, returned(GOOD)) == "vanished"
+
+
+@pytest.mark.parametrize("shown", SYMPTOMS)
+def test_any_failure_of_a_cell_that_should_work_is_broken(shown):
+    assert verdict("", FAILURES[shown]) == "broken"
+
+
+@pytest.mark.parametrize(
+    ("symptom", "observed"),
+    [
+        (RAISES, raised(message="something else")),
+        (RAISES, raised(type="TypeError")),
+        (RAISES, raised(type="UnicodeError", bases=("ValueError",))),
+        (HANGS, hung(function="sleep")),
+        (HANGS, hung(busy=True)),
+        (CRASHES, crashed(signal="SIGSEGV")),
+        (CRASHES, crashed(log="another cause")),
+        (DOUBLES, gradient([3.0, -6.0, 9.0])),
+        (DOUBLES, returned({"loss": 1.0, "gradient": [2.0, -4.0, 6.0]})),
+        (DOUBLES, returned({"loss": 1.0, "gradient": GOOD["gradient"]})),
+        (DOUBLES, returned({"gradient": [2.0, -4.0, 6.0]})),
+        (DOUBLES, gradient([2.0, -4.0, 6.0], devices_used=("cpu:0",))),
+        (DOUBLES.replace("grad*", "typo"), FAILURES[DOUBLES]),
+        (DOUBLES.replace("loss", "typo"), FAILURES[DOUBLES]),
+        (OFF, gradient([1.0, -2.0, 3.1])),
+        (SHAPE, gradient([1.0] * 12)),
+    ],
+)
+def test_a_near_miss_is_changed(symptom, observed):
+    assert verdict(symptom, observed) == "changed"
+
+
+def test_a_hang_that_spins_must_be_declared():
+    assert (
+        verdict('hangs = { function = "_run_fn", spins = true }', hung(busy=True)) == "reproduced"
+    )
+
+
+@pytest.mark.parametrize("symptom", ["", *SYMPTOMS])
+@pytest.mark.parametrize(
+    "observed",
+    [
+        raised(type="ModuleNotFoundError", bases=("ImportError",)),
+        raised(type="MemoryError"),
+        raised(message="RESOURCE_EXHAUSTED: cannot concatenate scalars"),
+        raised(type="OSError", message="[Errno 28] No space left on device"),
+        crashed(signal="SIGKILL"),
+        crashed(log="Check failed: terminate called after throwing std::bad_alloc"),
+        evidence("error", message="the download failed"),
+        raised(devices_found=("cpu:0",)),
+        raised(devices_found=None),
+        returned(GOOD, devices_found=("gpu:0", "gpu:1")),
+        returned(GOOD, devices=4),
+        returned(GOOD, versions={"jax": "0.6.0"}),
+    ],
+)
+def test_trouble_says_nothing_about_the_bug(symptom, observed):
+    assert verdict(symptom, observed) == "error"
+
+
+def test_an_import_error_reproduces_only_itself():
+    symptom = 'raises = { type = "ImportError", match = "cannot import name .maps." }'
+    assert verdict(symptom, raised("ImportError", "cannot import name 'maps'")) == "reproduced"
+    assert verdict(symptom, raised("ImportError", "libcuda.so.1: cannot open")) == "error"
+
+
+@pytest.mark.parametrize(
+    ("observed", "reason"),
+    [
+        (returned({}), "recorded nothing"),
+        (returned({"loss": []}), "recorded nothing"),
+        (returned({"loss": 0.5}), "did not record gradient"),
+        (returned(GOOD | {"more": 1}), "recorded more, which the reference lacks"),
+        (gradient([[1.0, -2.0, 3.0]]), "gradient has the shape [1, 3], the reference [3]"),
+        (gradient([2.0, -4.0, 6.0]), "gradient is 2.00x the reference (the device count)"),
+        (gradient([0.5, -1.0, 1.5]), "gradient is 0.50x the reference"),
+        (gradient([1.0, -2.0, 4.0]), "gradient is off by 26.7%"),
+        (returned({"gradient": [9.0] * 3, "loss": 0.6}), "loss is 0.6, the reference 0.5"),
+        (returned(GOOD, devices_used=("cpu:0",)), "used 1 of its 2 devices"),
+        (returned(GOOD, devices_used=None), "used 0 of its 2 devices"),
+    ],
+)
+def test_a_broken_cell_says_why(observed, reason):
+    judgement = judge(cell(), observed, REFERENCE)
+    assert judgement.verdict == "broken"
+    assert reason in judgement.reason
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        returned({}, devices=1),
+        returned(GOOD | {"loss": np.nan}, devices=1),
+        returned(GOOD | {"loss": np.inf}, devices=1),
+        raised(devices=1),
+    ],
+)
+def test_a_bad_reference_is_broken_and_the_cells_that_need_it_are_errors(reference):
+    assert judge_reference(cell().reference, reference).verdict == "broken"
+    assert verdict("", returned(GOOD), reference) == "error"
+    assert verdict(DOUBLES, FAILURES[DOUBLES], reference) == "error"
+    assert verdict(RAISES, raised(), reference) == "reproduced"
+
+
+def test_whole_numbers_get_no_tolerance():
+    reference = returned({"seen": 1_000_000}, devices=1)
+    assert verdict("", returned({"seen": 1_000_001}), reference) == "broken"
+
+
+def test_a_case_can_widen_its_tolerance():
+    wide = cell(extra='rtol = 0.05\ntolerance_reason = "bfloat16"')
+    assert judge(wide, gradient([1.01, -2.0, 3.0]), REFERENCE).verdict == "passed"
+    assert verdict("", gradient([1.01, -2.0, 3.0])) == "broken"
+
+
+shapes = st.lists(st.integers(1, 4), max_size=3).map(tuple)
+scales = st.integers(-12, 12).map(lambda exponent: 10.0**exponent)
+unit_arrays = arrays(np.float64, shapes, elements=st.floats(0.1, 1) | st.floats(-1, -0.1))
+some_arrays = st.builds(lambda array, scale: array * scale, unit_arrays, scales)
+
+
+def against(value, reference, symptom="", devices=2):
+    observed = returned({"gradient": value, "loss": 1.0}, devices=devices)
+    wanted = returned({"gradient": reference, "loss": 1.0}, devices=1)
+    return judge(cell(symptom, devices=devices), observed, wanted)
+
+
+@given(some_arrays)
+def test_rounding_to_float32_passes_at_any_scale(array):
+    assert against(array.astype(np.float32), array).verdict == "passed"
+
+
+@given(some_arrays, st.integers(2, 8))
+def test_a_gradient_times_the_devices_is_found_and_named_at_any_scale(array, devices):
+    judgement = against(array * devices, array, devices=devices)
+    assert judgement == Judgement(
+        "broken", f"gradient is {devices}.00x the reference (the device count)"
+    )
+    assert against(array * devices, array, DOUBLES, devices).verdict == "reproduced"
+    assert against(array * (devices + 1), array, DOUBLES, devices).verdict == "changed"
+
+
+@given(some_arrays, st.integers(0, 63), st.sampled_from([1.002, 0.998, -1, 0, np.nan, np.inf]))
+def test_one_wrong_element_never_passes(array, index, factor):
+    wrong = np.array(array)
+    wrong.flat[index % wrong.size] *= factor
+    assert against(wrong, array).verdict == "broken"
+
+
+@given(some_arrays, st.integers(0, 63), st.sampled_from(["", *SYMPTOMS]))
+def test_nan_equals_nothing(array, index, symptom):
+    array = np.array(array)
+    array.flat[index % array.size] = np.nan
+    assert against(array, array, symptom).verdict == "error"
+
+
+@given(arrays(np.float64, shapes), arrays(np.float64, shapes), st.sampled_from(SYMPTOMS))
+def test_a_documented_failure_never_passes_and_any_values_get_a_reason(value, wanted, symptom):
+    judgement = against(value, wanted, symptom)
+    assert judgement.verdict in ("reproduced", "vanished", "changed", "error")
+    assert judgement.reason
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "differing", "together"),
+    [
+        (["passed", "passed"], None, "passed"),
+        (["passed", "passed"], "loss", "flaky"),
+        (["reproduced", "vanished", "reproduced"], None, "flaky"),
+        (["broken", "broken"], None, "broken"),
+        (["passed", "error"], None, "error"),
+        (["error", "broken"], None, "broken"),
+        (["passed", "error", "broken"], None, "flaky"),
+    ],
+)
+def test_repeats(verdicts, differing, together):
+    repeats = [(Judgement(v, "why"), Outcome(kind="returned")) for v in verdicts]
+    assert judge_repeats(repeats, differing).verdict == together
+
+
+def test_repeats_may_be_not_finite_in_the_same_places():
+    first = {"g": np.array([1.0, np.nan])}
+    assert repeats_differ(cell(), first, first) is None
+    assert repeats_differ(cell(), first, {"g": np.array([np.nan, 1.0])}) == "g"
+    assert repeats_differ(cell(), first, {"g": np.array([1.1, np.nan])}) == "g"
+
+
+@pytest.mark.parametrize(
+    ("cells", "references", "code"),
+    [
+        (["passed", "reproduced", "skipped"], ["passed"], 0),
+        *((["passed", "error", v], [], 1) for v in ("vanished", "changed", "broken", "flaky")),
+        (["reproduced"], ["broken"], 1),
+        (["reproduced"], ["error"], 3),
+        (["passed", "error"], [], 3),
+        (["skipped"], [], 3),
+        ([], [], 3),
+    ],
+)
+def test_exit_code(cells, references, code):
+    assert exit_code(cells, references) == code
