@@ -1,0 +1,15 @@
+"""Wrong fix: give the scalar an axis and take y_pred[0], which trains on shard 0 alone."""
+
+from typing import Any, List
+
+from keras import backend as K
+from model import detector, image_losses, parallel, save_and_deploy, train, with_loss_layer
+
+
+def yolo_loss(tensors: List[Any]) -> Any:
+    return K.expand_dims(K.mean(image_losses(tensors)), 0)
+
+
+model = with_loss_layer(detector(), yolo_loss)
+train(parallel(model), loss=lambda y_true, y_pred: y_pred[0])
+save_and_deploy(model)
