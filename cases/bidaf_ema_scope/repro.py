@@ -1,0 +1,19 @@
+"""The second tower turns reuse on in the root scope, so its loss EMA cannot be created."""
+
+from model import Tower, tf, train
+
+import replicheck_probe
+
+towers = []
+for i in range(replicheck_probe.device_count()):
+    with tf.name_scope(f"model_{i}"), tf.device(f"/gpu:{i}"):
+        tower = Tower()
+        if i > 0:
+            tf.get_variable_scope().reuse_variables()
+        tower.build_forward()
+        tower.build_loss_ema()
+        if i == 0:
+            tower.build_weight_emas()
+        towers.append(tower)
+
+train(towers)
