@@ -1,0 +1,20 @@
+"""The checkpoint holds the batched iterator, and with it batches of the earlier run's shape."""
+
+from typing import Any, List
+
+from clu.checkpoint import Checkpoint
+from data import EARLIER_BATCH, RESUMED_BATCH
+from model import WORKDIR, Batches, first_state, train
+
+import replicheck_probe
+
+
+def main(run: str, devices: List[Any], batch_size: int) -> None:
+    batches = Batches(devices, batch_size)
+    checkpoint = Checkpoint(WORKDIR, {"train_iter": batches.iterator})
+    state = checkpoint.restore_or_initialize(first_state())
+    checkpoint.save(train(run, state, batches, devices))
+
+
+main("earlier", replicheck_probe.devices()[:1], EARLIER_BATCH)
+main("resumed", replicheck_probe.devices(), RESUMED_BATCH)
