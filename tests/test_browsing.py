@@ -32,3 +32,13 @@ def test_list_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "pydantic" in imported
     assert not imported & {"numpy", "rattler", "pytest", "psutil"}
+
+
+def test_a_title_in_any_script_is_shown_on_any_terminal(project):
+    title = "損失\u00a0x2"
+    folder = project.case("sample", "", repro="", fixed="")
+    (folder / "case.toml").write_text(SUMMED_CASE.replace("a sample", title), encoding="utf-8")
+    project.env["PYTHONIOENCODING"] = "utf-8"
+    assert title in project.command("list", "--cases", "cases").stdout
+    project.env["PYTHONIOENCODING"] = "ascii"
+    assert r"\u640d" in project.command("list", "--cases", "cases").stdout

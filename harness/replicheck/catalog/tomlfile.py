@@ -48,7 +48,7 @@ def one_of(what: str, literal: Any) -> BeforeValidator:
 
 def _known_format(value: object) -> object:
     if type(value) is not int or value != 1:
-        raise ValueError(f"is {value!r}, but this release of replicheck reads format 1")
+        raise ValueError(f"is {value!r}, but this release of replicheck reads `format = 1`")
     return value
 
 

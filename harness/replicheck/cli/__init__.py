@@ -1,5 +1,6 @@
 """The command line: flags and help. Each command imports its work when called, to start fast."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -147,6 +148,8 @@ def prune(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if os.name != "posix":
             raise MachineTrouble("no stack is locked for Windows; run replicheck under WSL 2")
