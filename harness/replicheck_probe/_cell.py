@@ -9,6 +9,7 @@ report.json   how it ended; written last
 
 import contextlib
 import faulthandler
+import gc
 import json
 import os
 import random
@@ -42,6 +43,8 @@ class Cell:
 
     def run(self) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        # At the default of 700, collecting takes up to a quarter of a short cell's time.
+        gc.set_threshold(500000)
         faulthandler.enable()
         faulthandler.register(
             signal.SIGUSR1, os.open(self._path("stack.txt"), os.O_WRONLY | os.O_CREAT, 0o644)

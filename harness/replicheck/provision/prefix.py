@@ -92,5 +92,5 @@ def _build(lock: Lock, prefix: Path, stop: threading.Event) -> None:
         # compileall exits 1 over files that were never meant for this Python.
         libraries = {path.resolve() for path in draft.glob("lib/python3*")}
         compile_all: list[str | Path] = [python, "-m", "compileall", "-qq", "-j0", *libraries]
-        installers.call("compiling", [*compile_all, "-x", "/tests?/"], stop, check=False)
+        installers.call("compiling", [*compile_all, "-x", "/tests/"], stop, check=False)
         draft.rename(prefix)
