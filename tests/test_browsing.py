@@ -31,7 +31,7 @@ def test_list_imports_nothing_heavy():
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "pydantic" in imported
-    assert not imported & {"numpy", "rattler", "pytest", "psutil"}
+    assert not imported & {"numpy", "rattler", "pytest", "psutil", "rich"}
 
 
 def test_a_title_in_any_script_is_shown_on_any_terminal(project):

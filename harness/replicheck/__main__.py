@@ -1,3 +1,18 @@
-from replicheck.cli import main
+"""The entry point. It keeps the garbage collector out of start-up and exit, where nothing dies."""
 
-main()
+import atexit
+import gc
+import os
+
+
+def main() -> None:
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or it reads every installed package
+    from replicheck import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -86,18 +86,18 @@ def list_cases(tags: Tags = None, cases: CasesFolder = None) -> None:
     """List the cases."""
     from replicheck import plan
     from replicheck.catalog.folders import Catalog
-    from replicheck.cli import browsing
+    from replicheck.cli import listing
 
-    browsing.list_cases(plan.with_tags(Catalog(cases).cases(), tags or ()))
+    listing.list_cases(plan.with_tags(Catalog(cases).cases(), tags or ()))
 
 
 @app.command()
 def show(name: Annotated[str, typer.Argument(metavar="CASE")], cases: CasesFolder = None) -> None:
     """Print a case's story, what it expects, and the diff from repro to fixed."""
     from replicheck.catalog.folders import Catalog
-    from replicheck.cli import browsing
+    from replicheck.cli import showing
 
-    browsing.show_case(*Catalog(cases).cases([name]))
+    showing.show_case(*Catalog(cases).cases([name]))
 
 
 @stacks_app.command("list")

@@ -1,12 +1,13 @@
-"""`list` and `show`."""
+"""`show`."""
 
 import difflib
-from collections.abc import Sequence
 from pathlib import Path
+
+from rich.markdown import Markdown
 
 from replicheck.catalog.case import Case
 from replicheck.catalog.expectation import Expectation
-from replicheck.cli.terminal import out, plain, say, table
+from replicheck.cli.terminal import out, say
 from replicheck.errors import BadInput
 from replicheck.paths import shown
 from replicheck.text import printable
@@ -14,19 +15,7 @@ from replicheck.text import printable
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def list_cases(cases: Sequence[Case]) -> None:
-    listing = table("case", "framework", "kind", "tags", "title")
-    listing.columns[0].no_wrap = True
-    for case in cases:
-        spec = case.spec
-        row = (case.name, spec.framework, spec.kind, ", ".join(spec.tags), spec.title)
-        listing.add_row(*map(plain, row))
-    out.print(listing)
-
-
 def show_case(case: Case) -> None:
-    from rich.markdown import Markdown
-
     readme = case.folder / "README.md"
     story = _read(readme) if readme.exists() else ""
     repro = case.variants[0]
