@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from replicheck.containers.bases import local_image
+from replicheck.containers.engine import connect
+from replicheck.errors import MachineTrouble
 from samples import ROOT
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=80)
@@ -18,7 +22,8 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.is_relative_to(ROOT / "tests") and not item.get_closest_marker("stacks"):
+        heavy = item.get_closest_marker("stacks") or item.get_closest_marker("containers")
+        if item.path.is_relative_to(ROOT / "tests") and not heavy:
             item.add_marker("quick")
 
 
@@ -62,6 +67,12 @@ class Project:
             (folder / f"{variant}.py").write_text(textwrap.dedent(source))
         return folder
 
+    def simulate_cards(self, *compute_capabilities):
+        self.env.pop("CUDA_VISIBLE_DEVICES", None)
+        self.env["PYTHONPATH"] = str(ROOT / "tests/simulated")
+        self.env["SIMULATED_CARDS"] = " ".join(compute_capabilities)
+        self.env["REPLICHECK_LEASES"] = str(self.folder / "leases")
+
     def start(self, *arguments):
         return subprocess.Popen(
             [sys.executable, "-m", "replicheck", *map(str, arguments)],
@@ -100,3 +111,29 @@ def core_run(tmp_path_factory):
     """What `make run` runs, once for all the tests that read it."""
     project = Project(tmp_path_factory.mktemp("core"))
     return project.run("--tag", "core", cases=ROOT / "cases")
+
+
+def lacking(reason):
+    """A laptop may lack what the container tests need. CI may not."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def engine():
+    try:
+        client = connect()
+    except MachineTrouble as error:
+        lacking(f"no Docker engine: {error}")
+    yield client
+    client.close()
+
+
+@pytest.fixture(scope="session")
+def base(engine):
+    """The id of the image that docker/make-base makes."""
+    name = "replicheck-base:bookworm"
+    if not local_image(engine, name):
+        if os.getuid() or not shutil.which("debootstrap"):
+            lacking("no base image; make one with `sudo docker/make-base`")
+        subprocess.run([ROOT / "docker/make-base"], check=True)
+    return engine.images.get(name).id

@@ -4,6 +4,8 @@ import dataclasses
 import os
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +14,11 @@ import pytest
 import replicheck_probe
 from replicheck.catalog.case import load_case
 from replicheck.catalog.stack import Stack
+from replicheck.execute import supervise
 from replicheck.execute.local import LocalRuntime
 from replicheck.execute.outcome import read_evidence
 from replicheck.execute.supervise import execute
+from replicheck.gpus.leases import lease
 from replicheck.plan import Cell
 from samples import GUARD, eventually, is_gone
 
@@ -23,7 +27,7 @@ PRELUDE = "import os, subprocess, sys, threading, time\nfrom replicheck_probe im
 
 @pytest.fixture
 def run(project):
-    def executed(script, deadline=60, python=sys.executable, **changes):
+    def executed(script, deadline=60, python=sys.executable, gpus=(), **changes):
         toml = f"{GUARD}deadline = {deadline}"
         case = load_case(project.case("sample", toml, fixed="", reference=PRELUDE + script))
         stack = Stack("host", "host", interpreter=Path(python))
@@ -32,7 +36,7 @@ def run(project):
         runtime = LocalRuntime(stop)
         runtime.prepare(stack)
         folder = project.new_out()
-        execute(cell, runtime, folder, stop)
+        execute(cell, runtime, gpus, folder, stop)
         return read_evidence(folder)
 
     return executed
@@ -182,3 +186,22 @@ def test_a_stack_without_its_framework_is_an_error(run):
 
 def test_an_interpreter_that_cannot_start_is_an_error(run, tmp_path):
     assert run("", python=tmp_path / "gone").outcome.kind == "error"
+
+
+def test_the_wait_for_gpus_counts_against_no_clock(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("REPLICHECK_LEASES", str(tmp_path / "leases"))
+    monkeypatch.setattr(supervise, "STARTUP_LIMIT", 1)
+    probe = tmp_path / "python"  # stands in for a probe that has found its GPU
+    probe.write_text(
+        '#!/bin/sh\ncd "$3"\necho {} > started.json\necho \'{"kind": "raised"}\' > report.json\n'
+    )
+    probe.chmod(0o755)
+    with ThreadPoolExecutor() as pool:
+        with lease(["GPU-0"], 1, threading.Event()):
+            cell = {"variant": "fixed", "device_kind": "gpu"}
+            waiting = pool.submit(run, "", deadline=1, python=probe, gpus=["GPU-0"], **cell)
+            eventually(lambda: list(tmp_path.glob("leases/ticket-*")))
+            time.sleep(1.2)
+        outcome = waiting.result().outcome
+    assert (outcome.kind, outcome.gpus) == ("raised", ("GPU-0",))
+    assert outcome.waited_seconds > 1

@@ -53,6 +53,8 @@ def test_it_runs_from_any_folder(project, tmp_path_factory, source):
     replicheck = folder / "venv/bin/replicheck"
     (site,) = folder.glob("venv/lib/*/site-packages")
     assert not (site / "cases").exists()
+    assert not (site / "docker/bases.toml").exists()
+    assert (site / "replicheck/bundled/docker/bases.toml").exists()
     before = files(site / "replicheck/bundled")
 
     narrowed = () if source == "wheel" else ("--devices", "2", "--variant", "repro")

@@ -9,7 +9,8 @@ import pytest
 from replicheck.catalog import expectation
 from replicheck.catalog.case import CaseFile
 from replicheck.catalog.folders import Catalog
-from replicheck.catalog.stack import StackFile
+from replicheck.catalog.lock import read_lock
+from replicheck.catalog.stack import GpuBuild, StackFile
 from replicheck.record.model import schema
 from samples import ROOT
 
@@ -52,7 +53,8 @@ def test_locks_are_fresh_and_name_no_host(stack):
     assert set(stack.folder.glob("*.lock.json")) == set(stack.recipes())
     for platform in stack.spec.platforms:
         assert stack.resolve(platform, "cpu").lock.download_size > 0
-    for path in stack.recipes():
+    for path, recipe in stack.recipes().items():
+        assert read_lock(path).inputs == recipe.digest
         assert "://" not in path.read_text()
 
 
@@ -80,6 +82,7 @@ def test_the_schema_is_in_step():
         ("cases.md", expectation.Hangs),
         ("cases.md", expectation.Crashes),
         ("stacks.md", StackFile),
+        ("stacks.md", GpuBuild),
     ],
 )
 def test_every_key_is_documented(page, table):

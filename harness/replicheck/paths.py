@@ -8,7 +8,7 @@ import platformdirs
 PACKAGE = Path(__file__).resolve().parent
 
 PROBE = PACKAGE.parent / "replicheck_probe"
-# A wheel carries cases/ and stacks/ inside the package; a checkout has them at its root.
+# A wheel carries cases/, stacks/ and docker/ inside the package; a checkout has them at its root.
 BUILT_IN = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent.parent
 
 

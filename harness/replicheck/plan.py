@@ -87,7 +87,7 @@ def plan(
 
 
 def references(cells: Iterable[Cell]) -> list[Cell]:
-    return _unique(cell.reference for cell in cells if not cell.skip_reason)
+    return _unique(cell.reference for cell in cells)
 
 
 def _unique(cells: Iterable[Cell]) -> list[Cell]:

@@ -16,14 +16,13 @@ import pytest
 from replicheck import selection
 from replicheck.catalog.folders import Catalog
 from replicheck.errors import BadInput
-from replicheck.execute.local import LocalRuntime
 from replicheck.judge.verdict import AS_EXPECTED
 from replicheck.plan import Cell
 from replicheck.record import wording
-from replicheck.record.planned import planned_run
 from replicheck.record.store import Store, new_run_folder
 from replicheck.runner import Runner
 from replicheck.text import printable
+from replicheck.venue import Venue
 
 _NAME = "replicheck-run"
 
@@ -32,6 +31,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("replicheck", "replicheck (each as in `replicheck run`)")
     group.addoption("--replicheck-devices", metavar="N,N", default="1,2,4")
     group.addoption("--replicheck-stack", metavar="REF", action="append", default=[])
+    group.addoption("--replicheck-runtime", choices=["local", "docker"], default="local")
+    group.addoption("--replicheck-device-kind", choices=["cpu", "gpu"], default="cpu")
+    group.addoption("--replicheck-base-image", metavar="IMAGE")
+    group.addoption("--replicheck-memory", metavar="SIZE")
     group.addoption("--replicheck-repeat", metavar="N", type=int, default=1)
     group.addoption("--replicheck-out", metavar="DIR", type=Path)
 
@@ -90,6 +93,12 @@ class _Front:
             raise BadInput(
                 f"--replicheck-repeat: must be 1 or more, not {option.replicheck_repeat}"
             )
+        self._venue = Venue(
+            option.replicheck_runtime,
+            option.replicheck_device_kind,
+            option.replicheck_base_image,
+            option.replicheck_memory,
+        )
         self._catalog = cache(Catalog)
         self._worker_input = getattr(config, "workerinput", None)
         self._announced = False
@@ -101,7 +110,7 @@ class _Front:
         else:
             folder = new_run_folder(option.replicheck_out, "--replicheck-out")
         never = threading.Event()  # here a stop arrives as KeyboardInterrupt
-        self._runner = Runner(Store(folder), LocalRuntime(never), never, option.replicheck_repeat)
+        self._runner = Runner(Store(folder), self._venue, never, option.replicheck_repeat)
 
     @property
     def runner(self) -> Runner:
@@ -112,7 +121,7 @@ class _Front:
         catalog = self._catalog(folder.parent)
         stacks = self._config.option.replicheck_stack
         cases = catalog.cases([folder.name])
-        return selection.select(catalog, cases, stacks, (), self._devices, "cpu")
+        return selection.select(catalog, cases, stacks, (), self._devices, self._venue)
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> CaseFile | None:
         # Scripts that lost their case.toml are collected too, to be reported.
@@ -129,9 +138,7 @@ class _Front:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         cells = [item.cell for item in session.items if isinstance(item, CellItem)]
         if cells and self._runner:
-            command = ["pytest", *self._config.invocation_params.args]
-            repeat = self._config.option.replicheck_repeat
-            self.runner.store.begin(planned_run(cells, self.runner.runtime, command, repeat))
+            self.runner.begin(cells, ["pytest", *self._config.invocation_params.args])
             self._announce_downloads()
 
     @pytest.hookimpl(optionalhook=True)
@@ -174,12 +181,13 @@ class _Front:
                     lines = wording.explanation(reference, store.folder)
                     text = "\n  ".join([f"broken  {reference.id}", *lines])
                     terminalreporter.write_line(printable(text))
-            terminalreporter.write_line(wording.summary(run))
+            for line in (*wording.unverified_bases(run), wording.summary(run)):
+                terminalreporter.write_line(line)
             terminalreporter.write_line(wording.record_line(store.folder))
 
     def pytest_unconfigure(self) -> None:
         if self._runner:
-            self.runner.runtime.close()
+            self.runner.close()
             if not self._worker_input and not self.runner.store.has_begun:
                 with contextlib.suppress(OSError):
                     (self.runner.store.folder / "cells").rmdir()

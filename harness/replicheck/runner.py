@@ -1,36 +1,50 @@
 """Takes one cell through provision, execute, judge and record. Both fronts call this."""
 
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 from replicheck.catalog.stack import Stack
 from replicheck.errors import MachineTrouble
 from replicheck.execute import supervise
 from replicheck.execute.outcome import LOG, OUTCOME, VALUES, Evidence, Values, read_evidence
-from replicheck.execute.runtime import Runtime
+from replicheck.execute.runtime import download_sizes
+from replicheck.gpus import fit
 from replicheck.judge import verdict
 from replicheck.judge.verdict import Judgement
 from replicheck.plan import Cell
 from replicheck.record.model import CellRecord, Execution
+from replicheck.record.planned import planned_run
 from replicheck.record.store import Store
 from replicheck.stopping import Stopped, exclusively
+from replicheck.venue import Venue
 
 
 class Runner:
-    def __init__(self, store: Store, runtime: Runtime, stop: threading.Event, repeat: int) -> None:
+    def __init__(self, store: Store, venue: Venue, stop: threading.Event, repeat: int) -> None:
         self.store = store
-        self.runtime = runtime
+        self.runtime = venue.open_runtime(stop)
+        self._venue = venue
         self._stop = stop
         self._repeat = repeat
         self._build_failures: dict[str, str | None] = {}
         # Cells run side by side but are compared one at a time, which bounds the host's memory.
         self._judging = threading.Lock()
 
+    def begin(self, cells: Sequence[Cell], command: Sequence[str]) -> list[Stack]:
+        """Store the plan. Returns the stacks on which some cell can run."""
+        stacks = list(
+            {cell.stack.name: cell.stack for cell in self._venue.runnable(cells)}.values()
+        )
+        sizes = download_sizes(self.runtime, stacks)
+        self.store.begin(planned_run(cells, self._venue, sizes, command, self._repeat))
+        return stacks
+
     def prepare(self, stack: Stack) -> str | None:
         """Build the stack if need be, trying once a run. Returns why that failed, if it did."""
         if stack.name not in self._build_failures:
             try:
-                self.runtime.prepare(stack)
+                self.store.update_stack(stack.name, self.runtime.prepare(stack))
                 self._build_failures[stack.name] = None
             except MachineTrouble as error:
                 self._build_failures[stack.name] = str(error)
@@ -50,6 +64,8 @@ class Runner:
         return folder
 
     def run(self, cell: Cell) -> CellRecord:
+        if self._venue.shortage(cell):
+            return self.store.update(cell, {})  # the plan has it as an error, with the reason
         home = self.store.cell_folder(cell)
         folders = [home, *(home / f"repeat{n}" for n in range(2, self._repeat + 1))]
         for folder in folders:
@@ -64,13 +80,17 @@ class Runner:
         changes = dict(telling) | {"verdict": together.verdict, "reason": together.reason}
         return self.store.update(cell, changes | {"repeats": executions if folders[1:] else None})
 
+    def close(self) -> None:
+        self.runtime.close()
+
     def _execute(self, cell: Cell, folder: Path) -> None:
         if self._stop.is_set():
             raise Stopped
         if failure := self.prepare(cell.stack):
             supervise.not_executed(failure, folder)
         else:
-            supervise.execute(cell, self.runtime, folder, self._stop)
+            gpus = [card.uuid for card in fit.fitting(cell.stack, self._venue.inventory)]
+            supervise.execute(cell, self.runtime, gpus, folder, self._stop)
 
     def _judge(
         self, cell: Cell, folders: list[Path], reference: Evidence

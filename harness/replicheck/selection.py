@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from replicheck.catalog.case import Case
-from replicheck.catalog.expectation import DeviceKind, device_count
+from replicheck.catalog.expectation import device_count
 from replicheck.catalog.folders import Catalog
 from replicheck.errors import BadInput
+from replicheck.gpus.fit import on_these_cards
 from replicheck.plan import Cell, plan
+from replicheck.venue import Venue
 
 
 def parse_devices(text: str, flag: str) -> list[int]:
@@ -23,8 +25,21 @@ def select(
     stacks: Sequence[str],
     variants: Sequence[str],
     devices: Sequence[int],
-    device_kind: DeviceKind,
+    venue: Venue,
 ) -> list[Cell]:
-    chosen = [catalog.stack(reference, device_kind) for reference in stacks]
-    pairs = [(case, chosen or catalog.default_stacks(case, device_kind)) for case in cases]
-    return plan(pairs, variants, devices, device_kind)
+    kind = venue.device_kind
+    chosen = [catalog.stack(reference, kind) for reference in stacks]
+    for stack in chosen:
+        if stack.interpreter and venue.runtime == "docker":
+            raise BadInput(f"--stack: {stack.reference} is on this host; use --runtime local")
+    pairs = [
+        (
+            case,
+            [
+                on_these_cards(s, venue.inventory)
+                for s in chosen or catalog.default_stacks(case, kind)
+            ],
+        )
+        for case in cases
+    ]
+    return plan(pairs, variants, devices, kind)

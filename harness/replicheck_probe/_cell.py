@@ -1,5 +1,6 @@
 """Runs one script and reports what it did, through files in the folder shared with the host.
 
+lifeline      a named pipe that the host holds open
 started.json  the versions imported; the deadline counts from its appearance
 devices.json  the devices found, as soon as the framework has started them
 stack.txt     every thread's Python stack, written on SIGUSR1
@@ -49,8 +50,7 @@ class Cell:
         faulthandler.register(
             signal.SIGUSR1, os.open(self._path("stack.txt"), os.O_WRONLY | os.O_CREAT, 0o644)
         )
-        if self._request["lifeline"] is not None:
-            _end_with_host(self._request["lifeline"])
+        _end_with_host(self._path("lifeline"))
         try:
             self._start_up()
         except BaseException as error:
@@ -167,8 +167,10 @@ def _join_threads() -> None:
         busy[0].join()
 
 
-def _end_with_host(lifeline: int) -> None:
+def _end_with_host(pipe: str) -> None:
     """The pipe closes when the host dies, even by SIGKILL; the cell must not outlive it."""
+    lifeline = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)  # or it would wait for a dead host
+    os.set_blocking(lifeline, True)
 
     def wait() -> None:
         os.read(lifeline, 1)

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, StrictInt
 
 from replicheck.catalog import tomlfile
 from replicheck.catalog.case import check_name
 from replicheck.catalog.expectation import DeviceKind
 from replicheck.catalog.lock import Lock, read_lock
 from replicheck.catalog.tomlfile import Format, Table, one_of
+from replicheck.catalog.versions import Range
 from replicheck.errors import BadInput
 from replicheck.paths import shown
 
@@ -52,6 +53,15 @@ def _python(text: str) -> str:
 Requirements = tuple[Annotated[str, AfterValidator(_requirement)], ...]
 
 
+class GpuBuild(Table):
+    """The stack's CUDA build, for linux-64."""
+
+    requirements: Requirements
+    compute_capability: Range
+    min_driver: StrictInt | None = None
+    base_image: str | None = None
+
+
 class StackFile(Table):
     format: Format
     description: str = ""
@@ -64,6 +74,7 @@ class StackFile(Table):
     platforms: Annotated[
         tuple[Annotated[Platform, one_of("platform", Platform)], ...], Field(min_length=1)
     ] = ("linux-64",)
+    gpu: GpuBuild | None = None
 
 
 class Recipe(BaseModel, frozen=True, defer_build=True):
@@ -92,6 +103,7 @@ class Stack:
     lock: Lock | None = None
     interpreter: Path | None = None
     unavailable: str | None = None
+    gpu: GpuBuild | None = None  # set when the lock is a GPU lock
 
 
 @dataclass(frozen=True)
@@ -109,26 +121,29 @@ class StackFolder:
     def recipes(self) -> dict[Path, Recipe]:
         """Each lock that the stack has, and what it is solved from."""
         shared = self.spec.model_dump(include=set(Recipe.model_fields))
-        return {
+        recipes = {
             self.lock_path(target, "cpu"): Recipe(platform=target, **shared)
             for target in self.spec.platforms
         }
+        if self.spec.gpu:
+            for_gpus = shared | {"requirements": self.spec.gpu.requirements}
+            recipes[self.lock_path("linux-64", "gpu")] = Recipe(platform="linux-64", **for_gpus)
+        return recipes
 
     def resolve(self, target: str, device_kind: DeviceKind) -> Stack:
         alias = next(iter(self.spec.aliases), None)
         path = self.lock_path(target, device_kind)
         recipe = self.recipes().get(path)
         if recipe is None:
-            locked = ", ".join(self.spec.platforms)
-            reason = (
-                f"{self.name} has no {device_kind} lock for {target} (it is locked for {locked})"
-            )
+            locked = ", ".join(path.name.removesuffix(".lock.json") for path in self.recipes())
+            reason = f"{self.name} has no {device_kind} lock for {target} (it has {locked})"
             return Stack(self.name, self.name, alias, unavailable=reason)
         lock = read_lock(path) if path.exists() else None
         if lock is None or lock.inputs != recipe.digest:
             state = "is missing" if lock is None else "is older than stack.toml"
             raise BadInput(f"{shown(path)}: {state}; run `replicheck stacks lock {self.name}`")
-        return Stack(self.name, self.name, alias, lock.packages, lock)
+        gpu = self.spec.gpu if device_kind == "gpu" else None
+        return Stack(self.name, self.name, alias, lock.packages, lock, gpu=gpu)
 
 
 def load_stack(folder: Path) -> StackFolder:

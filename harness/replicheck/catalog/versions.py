@@ -17,24 +17,28 @@ def package_name(name: str) -> str:
     return "tensorflow" if canonical in _TENSORFLOW_BUILDS else canonical
 
 
-def _checked(ranges: dict[str, str]) -> dict[str, str]:
-    checked: dict[str, str] = {}
+def _range(text: str) -> str:
+    try:
+        specifiers = SpecifierSet(text)
+    except InvalidSpecifier:
+        hint = 'write one like ">=2.1,<2.4" or "==2.1.4"'
+        raise ValueError(f'"{text}" is not a version range; {hint}') from None
+    if specifiers.is_unsatisfiable():
+        raise ValueError(f'no version lies in "{text}"')
+    return text
+
+
+def _by_package_name(ranges: dict[str, str]) -> dict[str, str]:
+    named: dict[str, str] = {}
     for name, text in ranges.items():
-        try:
-            specifiers = SpecifierSet(text)
-        except InvalidSpecifier:
-            raise FieldError(
-                name, f'"{text}" is not a version range; write one like ">=2.1,<2.4" or "==2.1.4"'
-            ) from None
-        if specifiers.is_unsatisfiable():
-            raise FieldError(name, f'no version lies in "{text}"')
-        if package_name(name) in checked:
+        if package_name(name) in named:
             raise FieldError(name, f"names {package_name(name)} a second time")
-        checked[package_name(name)] = text
-    return checked
+        named[package_name(name)] = text
+    return named
 
 
-Ranges = Annotated[dict[str, str], AfterValidator(_checked)]
+Range = Annotated[str, AfterValidator(_range)]
+Ranges = Annotated[dict[str, Range], AfterValidator(_by_package_name)]
 
 
 def unmet(ranges: Mapping[str, str], packages: Mapping[str, str]) -> str | None:

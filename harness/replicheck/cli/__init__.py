@@ -32,6 +32,13 @@ CasesFolder = Annotated[
 Tags = Annotated[
     list[str] | None, typer.Option("--tag", metavar="TAG", help="Only cases with this tag.")
 ]
+RuntimeOption = Annotated[Literal["local", "docker"], typer.Option(help="Where cells run.")]
+DeviceKindOption = Annotated[
+    Literal["cpu", "gpu"], typer.Option(help="Virtual devices on the CPU, or real GPUs.")
+]
+BaseImage = Annotated[
+    str | None, typer.Option(metavar="IMAGE", help="Build images on this base, not the pinned one.")
+]
 StackNames = Annotated[list[str] | None, typer.Argument(metavar="[STACK]...", help="Default: all.")]
 
 
@@ -53,10 +60,12 @@ def run(
         ),
     ] = None,
     devices: Annotated[str, typer.Option(metavar="N,N", help="Device counts.")] = "1,2,4",
-    runtime: Annotated[Literal["local"], typer.Option(help="Where cells run.")] = "local",
-    device_kind: Annotated[
-        Literal["cpu"], typer.Option(help="cpu stands for virtual devices.")
-    ] = "cpu",
+    runtime: RuntimeOption = "local",
+    device_kind: DeviceKindOption = "cpu",
+    base_image: BaseImage = None,
+    memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Each container's limit. Default: 16g.")
+    ] = None,
     repeat: Annotated[
         int, typer.Option(min=1, max=1000, help="Run each cell this often, to find flaky ones.")
     ] = 1,
@@ -73,12 +82,14 @@ def run(
     from replicheck import plan, selection
     from replicheck.catalog.folders import Catalog
     from replicheck.cli.running import run_cells
+    from replicheck.venue import Venue
 
+    venue = Venue(runtime, device_kind, base_image, memory)
     catalog = Catalog(cases)
     chosen = plan.with_tags(catalog.cases(names or ()), tags or ())
     counts = selection.parse_devices(devices, "--devices")
-    cells = selection.select(catalog, chosen, stacks or (), variants or (), counts, device_kind)
-    raise typer.Exit(run_cells(cells, repeat=repeat, jobs=jobs, out=out))
+    cells = selection.select(catalog, chosen, stacks or (), variants or (), counts, venue)
+    raise typer.Exit(run_cells(cells, venue, repeat=repeat, jobs=jobs, out=out))
 
 
 @app.command("list")
@@ -100,13 +111,27 @@ def show(name: Annotated[str, typer.Argument(metavar="CASE")], cases: CasesFolde
     showing.show_case(*Catalog(cases).cases([name]))
 
 
+@app.command()
+def doctor(
+    runtime: RuntimeOption = "docker",
+    device_kind: DeviceKindOption = "gpu",
+    cases: CasesFolder = None,
+) -> None:
+    """Check that this host is ready for a run: by default, one in containers on GPUs."""
+    from replicheck.catalog.folders import Catalog
+    from replicheck.cli import checkup
+    from replicheck.venue import Venue
+
+    raise typer.Exit(checkup.print_checks(Catalog(cases), Venue(runtime, device_kind)))
+
+
 @stacks_app.command("list")
-def list_stacks(cases: CasesFolder = None) -> None:
+def list_stacks(device_kind: DeviceKindOption = "cpu", cases: CasesFolder = None) -> None:
     """List the stacks, their download sizes and whether they are built."""
     from replicheck.catalog.folders import Catalog
     from replicheck.cli import stacks
 
-    stacks.list_stacks(Catalog(cases))
+    stacks.list_stacks(Catalog(cases), device_kind)
 
 
 @stacks_app.command()
@@ -125,12 +150,19 @@ def lock(
 
 
 @stacks_app.command()
-def build(names: StackNames = None, cases: CasesFolder = None) -> None:
+def build(
+    names: StackNames = None,
+    runtime: RuntimeOption = "local",
+    device_kind: DeviceKindOption = "cpu",
+    base_image: BaseImage = None,
+    cases: CasesFolder = None,
+) -> None:
     """Build stacks now. A run builds the ones that it needs by itself."""
     from replicheck.catalog.folders import Catalog
     from replicheck.cli import stacks
+    from replicheck.venue import Venue
 
-    stacks.build(Catalog(cases), names or ())
+    stacks.build(Catalog(cases), names or (), Venue(runtime, device_kind, base_image))
 
 
 @stacks_app.command()
@@ -138,13 +170,16 @@ def prune(
     everything: Annotated[
         bool, typer.Option("--all", help="Remove every built stack, and the downloads too.")
     ] = False,
+    runtime: Annotated[
+        Literal["local", "docker"], typer.Option(help="With docker, remove images too.")
+    ] = "local",
     cases: CasesFolder = None,
 ) -> None:
     """Remove built stacks that no lock names any more. One that is in use stays."""
     from replicheck.catalog.folders import Catalog
     from replicheck.cli import stacks
 
-    stacks.prune(Catalog(cases), everything)
+    stacks.prune(Catalog(cases), everything, images=runtime == "docker")
 
 
 def main() -> None:

@@ -30,6 +30,8 @@ def print_run(run: Run, folder: Path) -> None:
         _explain(run, alike, folder)
     out.print(_grid(run))
     out.print()
+    for line in wording.unverified_bases(run):
+        say(out, line)
     say(out, wording.summary(run), "bold green" if run.exit_code == 0 else "bold red")
     say(out, wording.record_line(folder))
 

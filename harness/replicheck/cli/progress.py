@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from replicheck import pool
 from replicheck.catalog.stack import Stack
 from replicheck.cli.terminal import err, say
-from replicheck.execute.runtime import Runtime
+from replicheck.execute.runtime import Runtime, download_sizes
 from replicheck.record import wording
 
 _BUILDS_AT_ONCE = 2
@@ -37,7 +37,7 @@ def build_stacks(
     stop: threading.Event,
 ) -> list[str]:
     """Say what is to be downloaded, then prepare every stack. Returns the failures."""
-    sizes = {s.name: size for s in stacks if (size := runtime.download_size(s)) is not None}
+    sizes = download_sizes(runtime, stacks)
     results = [prepare(stack) for stack in stacks if stack.name not in sizes]
     if sizes:
         for line in wording.downloads(sizes):

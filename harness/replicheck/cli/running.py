@@ -7,22 +7,25 @@ from pathlib import Path
 
 from replicheck import pool
 from replicheck.cli import grid, progress
-from replicheck.execute.local import LocalRuntime
 from replicheck.judge.verdict import AS_EXPECTED
 from replicheck.plan import Cell, references
 from replicheck.record.model import CellRecord
-from replicheck.record.planned import planned_run
 from replicheck.record.store import Store, new_run_folder
 from replicheck.runner import Runner
 from replicheck.stopping import Stopped, stop_on_signals
+from replicheck.venue import Venue
 
 
-def run_cells(cells: Sequence[Cell], *, repeat: int, jobs: int | None, out: Path | None) -> int:
+def run_cells(
+    cells: Sequence[Cell], venue: Venue, *, repeat: int, jobs: int | None, out: Path | None
+) -> int:
     store = Store(new_run_folder(out, "--out"))
     due = [cell for cell in cells if not cell.skip_reason]
-    with stop_on_signals() as stop, contextlib.closing(LocalRuntime(stop)) as runtime:
-        store.begin(planned_run(cells, runtime, ["replicheck", *sys.argv[1:]], repeat))
-        runner = Runner(store, runtime, stop, repeat)
+    with (
+        stop_on_signals() as stop,
+        contextlib.closing(Runner(store, venue, stop, repeat)) as runner,
+    ):
+        stacks = runner.begin(cells, ["replicheck", *sys.argv[1:]])
 
         def work(cell: Cell) -> CellRecord | None:
             if cell.is_reference:
@@ -30,11 +33,10 @@ def run_cells(cells: Sequence[Cell], *, repeat: int, jobs: int | None, out: Path
                 return None
             return runner.run(cell)
 
-        stacks = list({cell.stack.name: cell.stack for cell in due}.values())
         with contextlib.suppress(Stopped):
-            progress.build_stacks(stacks, runtime, runner.prepare, stop)
+            progress.build_stacks(stacks, runner.runtime, runner.prepare, stop)
         with progress.steps("cells ", len(due)) as done:
-            everything = [*references(due), *due]
+            everything = [*references(venue.runnable(due)), *due]
             for _, record in pool.each_result(work, everything, jobs or pool.default_jobs(), stop):
                 if record:
                     done(f"{record.verdict:10} {record.id}", record.verdict not in AS_EXPECTED)

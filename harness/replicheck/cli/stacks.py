@@ -2,18 +2,26 @@
 
 import contextlib
 from collections.abc import Sequence
+from typing import get_args
 
 from replicheck import paths
+from replicheck.catalog.expectation import DeviceKind
 from replicheck.catalog.folders import Catalog
 from replicheck.catalog.lock import read_lock, write_lock
 from replicheck.catalog.stack import Stack, StackFolder
 from replicheck.cli import progress
 from replicheck.cli.terminal import err, out, plain, say, table
+from replicheck.containers.engine import connect, engine_errors
+from replicheck.containers.images import prune_images
+from replicheck.containers.sweep import sweep
 from replicheck.errors import BadInput, MachineTrouble
-from replicheck.execute.local import LocalRuntime
+from replicheck.execute.runtime import Provenance
+from replicheck.gpus.fit import on_these_cards
 from replicheck.provision import locking, prefix, pruning
+from replicheck.record import wording
 from replicheck.stopping import Stopped, stop_on_signals
 from replicheck.text import megabytes
+from replicheck.venue import Venue
 
 
 def _named(catalog: Catalog, names: Sequence[str]) -> list[StackFolder]:
@@ -21,13 +29,13 @@ def _named(catalog: Catalog, names: Sequence[str]) -> list[StackFolder]:
     return list(named.values()) or catalog.stack_folders
 
 
-def list_stacks(catalog: Catalog) -> None:
+def list_stacks(catalog: Catalog, device_kind: DeviceKind) -> None:
     listing = table("stack", "alias", "python", "download", "state", "description")
     listing.columns[0].no_wrap = True
     for folder in catalog.stack_folders:
-        size, state = "", "not for this platform"
+        size, state = "", f"no {device_kind} lock for this platform"
         try:
-            stack = catalog.stack(folder.name, "cpu")
+            stack = catalog.stack(folder.name, device_kind)
             if stack.lock:
                 size = megabytes(stack.lock.download_size)
                 state = "not built" if prefix.needs_building(stack) else "built"
@@ -64,37 +72,50 @@ def lock(catalog: Catalog, names: Sequence[str]) -> None:
             say(out, f"wrote {paths.shown(path)}")
 
 
-def build(catalog: Catalog, names: Sequence[str]) -> None:
-    resolved = [catalog.stack(folder.name, "cpu") for folder in _named(catalog, names)]
-    stacks = [stack for stack in resolved if stack.lock]
-    failures = [stack.unavailable for stack in resolved if stack.unavailable]
-    if not names:
-        for reason in failures:
-            say(err, f"skipped: {reason}")
-        failures = []
-    with stop_on_signals() as stop, contextlib.closing(LocalRuntime(stop)) as runtime:
+def build(catalog: Catalog, names: Sequence[str], venue: Venue) -> None:
+    stacks = [catalog.stack(folder.name, venue.device_kind) for folder in _named(catalog, names)]
+    if not names:  # what a run here would skip; a stack that is named may be meant for another host
+        stacks = [on_these_cards(stack, venue.inventory) for stack in stacks]
+    failures = [stack.unavailable for stack in stacks if stack.unavailable]
+    stacks = [stack for stack in stacks if not stack.unavailable]
+    if stacks and not names:
+        while failures:
+            say(err, f"skipped: {failures.pop(0)}")
+    built: dict[str, Provenance] = {}
+    with stop_on_signals() as stop, contextlib.closing(venue.open_runtime(stop)) as runtime:
 
         def prepare(stack: Stack) -> str | None:
             try:
-                runtime.prepare(stack)
+                built[stack.name] = runtime.prepare(stack)
             except MachineTrouble as error:
                 return str(error)
             return None
 
-        failures += progress.build_stacks(stacks, runtime, prepare, stop)
+        with contextlib.suppress(Stopped):
+            failures += progress.build_stacks(stacks, runtime, prepare, stop)
         if stop.is_set():
             failures.append("stopped before every stack was built")
-    if failures or not stacks:
-        raise MachineTrouble("\n".join(failures) or "no stack is locked for this platform")
     for stack in stacks:
-        say(out, f"{stack.name}  {prefix.prefix_of(stack)}")
+        if stack.name in built:
+            say(out, f"{stack.name}  {built[stack.name].get('image') or prefix.prefix_of(stack)}")
+    unverified = (b for b in built.values() if b.get("base_verified") is False)
+    for name, digest in {b["base_image"]: b["base_digest"] for b in unverified}.items():
+        say(err, wording.unverified_base(name, digest))
+    if failures:
+        raise MachineTrouble("\n".join(dict.fromkeys(failures)))
 
 
-def prune(catalog: Catalog, everything: bool) -> None:
-    current = [] if everything else [catalog.stack(f.name, "cpu") for f in catalog.stack_folders]
-    keep = [prefix.prefix_of(stack) for stack in current if stack.lock]
-    results = list(pruning.prune(keep, downloads=everything))
-    for folder, removed in results:
-        say(out, f"removed {folder}" if removed else f"kept {folder}: it is in use")
+def prune(catalog: Catalog, everything: bool, *, images: bool) -> None:
+    folders = [] if everything else catalog.stack_folders
+    stacks = [catalog.stack(f.name, kind) for f in folders for kind in get_args(DeviceKind)]
+    locks = {prefix.prefix_of(stack): stack.lock.digest for stack in stacks if stack.lock}
+    results: list[tuple[object, bool]] = []
+    if images:
+        with contextlib.closing(connect()) as client, engine_errors("removing images"):
+            sweep(client)
+            results += prune_images(client, keep=locks.values())
+    results += pruning.prune(keep=locks, downloads=everything)
+    for name, removed in results:
+        say(out, f"removed {name}" if removed else f"kept {name}: it is in use")
     if not results:
         say(out, "Nothing to remove.")

@@ -3,13 +3,25 @@
 import os
 from pathlib import PurePath
 
+from replicheck.gpus.leases import Lease
 from replicheck.plan import Cell
 
 # An old OpenBLAS crashes or miscomputes on a CPU that it does not know, unless told which it is.
 _INHERITED = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+_ON_GPUS = {
+    "JAX_PLATFORMS": "cuda,cpu",  # JAX raises if one that is named here fails to start
+    # TF32 keeps 10 bits of a float32, far outside the tolerance.
+    "NVIDIA_TF32_OVERRIDE": "0",
+    "JAX_DEFAULT_MATMUL_PRECISION": "float32",
+    # A cell may use both frameworks, and each would take most of the card.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+}
 
 
-def environment(cell: Cell, python: PurePath, scratch: PurePath, probe: PurePath) -> dict[str, str]:
+def environment(
+    cell: Cell, lease: Lease, python: PurePath, scratch: PurePath, probe: PurePath
+) -> dict[str, str]:
     """The paths are as the cell sees them; `probe` is a folder that holds the probe alone."""
     variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     variables |= {
@@ -33,6 +45,6 @@ def environment(cell: Cell, python: PurePath, scratch: PurePath, probe: PurePath
         # Without these two, the frameworks ask a cloud's metadata server what they run on.
         "NO_GCE_CHECK": "true",
         "JAX_PLATFORMS": "cpu",
-        "CUDA_VISIBLE_DEVICES": "",
+        "CUDA_VISIBLE_DEVICES": ",".join(lease.uuids),
     }
-    return variables
+    return variables | (_ON_GPUS if cell.device_kind == "gpu" else {})

@@ -16,7 +16,8 @@ from replicheck import paths
 from replicheck.catalog.stack import Stack
 from replicheck.execute.environment import environment
 from replicheck.execute.log import CappedLog
-from replicheck.execute.runtime import write_request
+from replicheck.execute.runtime import Provenance, write_request
+from replicheck.gpus.leases import Lease
 from replicheck.plan import Cell
 from replicheck.provision import prefix
 from replicheck.stopping import kill_group
@@ -25,8 +26,6 @@ _CHUNK = 1024 * 1024
 
 
 class LocalRuntime:
-    name = "local"
-
     def __init__(self, stop: threading.Event) -> None:
         self._stop = stop
         self._held = contextlib.ExitStack()
@@ -35,36 +34,42 @@ class LocalRuntime:
     def download_size(self, stack: Stack) -> int | None:
         return stack.lock.download_size if stack.lock and prefix.needs_building(stack) else None
 
-    def prepare(self, stack: Stack) -> None:
+    def prepare(self, stack: Stack) -> Provenance:
         self._pythons[stack.name] = (
             stack.interpreter
             or self._held.enter_context(prefix.built(stack, self._stop)) / "bin/python"
         )
+        return Provenance()
 
     @contextlib.contextmanager
-    def start(self, cell: Cell, scratch: Path, log: CappedLog) -> Iterator["_Process"]:
+    def start(
+        self, cell: Cell, scratch: Path, log: CappedLog, lease: Lease
+    ) -> Iterator["_Process"]:
         python = self._pythons[cell.stack.name]
         # Once installed, the probe lies in the host's site-packages, which a cell must not see.
         (scratch / "probe").mkdir()
         (scratch / "probe" / paths.PROBE.name).symlink_to(paths.PROBE)
-        lifeline, held_by_host = os.pipe()
-        with open(lifeline), open(held_by_host, "w"):
-            write_request(cell, scratch, cell.case.folder, lifeline)
-            with subprocess.Popen(
-                [python, "-m", "replicheck_probe", scratch],
-                cwd=scratch / "work",
-                env=environment(cell, python, scratch, scratch / "probe"),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[lifeline],
-                start_new_session=True,
-            ) as child:
-                process = _Process(child, log)
-                try:
-                    yield process
-                finally:
-                    process.end()
+        write_request(cell, scratch, cell.case.folder)
+        variables = environment(cell, lease, python, scratch, scratch / "probe")
+        # A stack that locks its own CUDA must not find the host's first.
+        brings_cuda = cell.stack.gpu and not cell.stack.gpu.base_image
+        if lease.uuids and not brings_cuda and "LD_LIBRARY_PATH" in os.environ:
+            variables["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+        with subprocess.Popen(
+            [python, "-m", "replicheck_probe", scratch],
+            cwd=scratch / "work",
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=lease.descriptors,
+            start_new_session=True,
+        ) as child:
+            process = _Process(child, log)
+            try:
+                yield process
+            finally:
+                process.end()
 
     def close(self) -> None:
         self._held.close()

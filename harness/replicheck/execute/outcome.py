@@ -32,6 +32,8 @@ class Outcome(BaseModel, frozen=True):
     versions: dict[str, str] | None = Field(None, description="Frameworks, as imported.")
     devices_found: tuple[str, ...] | None = Field(None, description="Listed by the framework.")
     devices_used: tuple[str, ...] | None = Field(None, description="Seen to get work or data.")
+    gpus: tuple[str, ...] | None = Field(None, description="The UUIDs leased to the cell.")
+    waited_seconds: float | None = Field(None, description="For that lease.")
     startup_seconds: float | None = Field(None, description="Until the script's first line.")
     seconds: float | None = Field(None, description="From the script's first line to its end.")
 

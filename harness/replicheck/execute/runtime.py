@@ -1,12 +1,14 @@
 """What a runtime provides: somewhere to start the probe, and a handle on it."""
 
 import json
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path, PurePath
-from typing import Protocol
+from typing import Protocol, TypedDict
 
 from replicheck.catalog.stack import Stack
 from replicheck.execute.log import CappedLog
+from replicheck.gpus.leases import Lease
 from replicheck.plan import Cell
 
 
@@ -20,28 +22,42 @@ class Running(Protocol):
     def cpu_seconds(self) -> float: ...
 
 
-class Runtime(Protocol):
-    name: str
+class Provenance(TypedDict, total=False):
+    """What a runtime adds to a stack's record."""
 
+    image: str
+    image_id: str
+    base_image: str
+    base_digest: str
+    base_verified: bool
+
+
+class Runtime(Protocol):
     def download_size(self, stack: Stack) -> int | None:
         """The most that `prepare` downloads, in bytes; None if there is nothing to build."""
 
-    def prepare(self, stack: Stack) -> None:
+    def prepare(self, stack: Stack) -> Provenance:
         """Build what the stack's cells need, or raise MachineTrouble."""
 
-    def start(self, cell: Cell, scratch: Path, log: CappedLog) -> AbstractContextManager[Running]:
+    def start(
+        self, cell: Cell, scratch: Path, log: CappedLog, lease: Lease
+    ) -> AbstractContextManager[Running]:
         """Start the cell. When the block ends, nothing of it is left running."""
 
     def close(self) -> None: ...
 
 
-def write_request(cell: Cell, scratch: Path, case: PurePath, lifeline: int | None) -> None:
+def download_sizes(runtime: Runtime, stacks: Iterable[Stack]) -> dict[str, int]:
+    """For each stack that has yet to be built, the most that it downloads."""
+    return {s.name: size for s in stacks if (size := runtime.download_size(s)) is not None}
+
+
+def write_request(cell: Cell, scratch: Path, case: PurePath) -> None:
     """Tell the probe what to run; `case` is the case's folder as the cell sees it."""
     request = {
         "script": str(case / f"{cell.variant}.py"),
         "framework": cell.case.spec.framework if cell.uses_framework else None,
         "devices": cell.devices,
         "device_kind": cell.device_kind,
-        "lifeline": lifeline,
     }
     (scratch / "request.json").write_text(json.dumps(request), encoding="utf-8")

@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import os
 import re
 import shutil
 import signal
 import tempfile
 import threading
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from replicheck.errors import MachineTrouble
 from replicheck.execute.log import CappedLog
 from replicheck.execute.outcome import LOG, OUTCOME, VALUES, Outcome
 from replicheck.execute.runtime import Running, Runtime
+from replicheck.gpus import leases
+from replicheck.gpus.leases import Lease
 from replicheck.paths import write_atomically
 from replicheck.plan import Cell
 from replicheck.stopping import Stopped
@@ -26,19 +30,23 @@ _BUSY_SHARE = 0.03
 _BUSY_WINDOW = 2.0
 
 
-def execute(cell: Cell, runtime: Runtime, folder: Path, stop: threading.Event) -> None:
-    """Leave the cell's outcome, log and values in `folder`, or raise Stopped."""
+def execute(
+    cell: Cell, runtime: Runtime, gpus: Sequence[str], folder: Path, stop: threading.Event
+) -> None:
+    """Leave the cell's outcome, log and values in `folder`, or raise Stopped.
+
+    `gpus` are the UUIDs to lease from. The wait for them comes before any clock starts.
+    """
     folder.mkdir(parents=True, exist_ok=True)
+    lease = Lease()
     try:
-        with (
-            contextlib.closing(CappedLog(folder / LOG)) as log,
-            tempfile.TemporaryDirectory(prefix="replicheck-", ignore_cleanup_errors=True) as name,
-        ):
-            scratch = Path(name).resolve()
-            for part in ("home", "tmp", "work"):
-                (scratch / part).mkdir()
+        with contextlib.ExitStack() as held:
+            log = held.enter_context(contextlib.closing(CappedLog(folder / LOG)))
+            if cell.device_kind == "gpu" and cell.uses_framework:
+                lease = held.enter_context(leases.lease(gpus, cell.devices, stop))
+            scratch = held.enter_context(_scratch())
             try:
-                with runtime.start(cell, scratch, log) as running:
+                with runtime.start(cell, scratch, log, lease) as running:
                     outcome = _Watch(running, scratch, stop).until_end(cell.case.spec.deadline)
             finally:
                 if stack := _stack_text(scratch):
@@ -46,8 +54,23 @@ def execute(cell: Cell, runtime: Runtime, folder: Path, stop: threading.Event) -
             if outcome.kind == "returned":
                 shutil.move(scratch / VALUES, folder / VALUES)
     except (OSError, MachineTrouble) as error:
-        outcome = Outcome(kind="error", message=f"the cell could not be run: {error}")
+        outcome = Outcome(kind="error", message=str(error))
+    if lease.uuids:
+        leased = {"gpus": lease.uuids, "waited_seconds": round(lease.waited, 3)}
+        outcome = outcome.model_copy(update=leased)
     _store(outcome, folder)
+
+
+@contextlib.contextmanager
+def _scratch() -> Iterator[Path]:
+    """The folder shared with the probe. It reads `lifeline` to learn that the host has died."""
+    with tempfile.TemporaryDirectory(prefix="replicheck-", ignore_cleanup_errors=True) as name:
+        scratch = Path(name).resolve()
+        for part in ("home", "tmp", "work"):
+            (scratch / part).mkdir()
+        os.mkfifo(scratch / "lifeline")
+        with (scratch / "lifeline").open("r+b", buffering=0):
+            yield scratch
 
 
 def not_executed(reason: str, folder: Path) -> None:

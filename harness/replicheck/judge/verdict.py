@@ -69,6 +69,8 @@ def _without_values(cell: Cell, evidence: Evidence) -> Judgement | None:
     if not any(value.size for value in evidence.values.values()):
         return _unexpected(cell, "recorded nothing")
     idle = [d for d in trouble.wanted_devices(cell) if d not in (outcome.devices_used or ())]
+    if cell.device_kind == "gpu" and cell.uses_framework and len(idle) == cell.devices:
+        return Judgement("error", "fell back to the CPU: no work or data reached any GPU")
     if idle and cell.devices > 1:
         used = f"used {cell.devices - len(idle)} of its {cell.devices} devices"
         return _unexpected(cell, f"{used}: no work or data reached {', '.join(idle)}")

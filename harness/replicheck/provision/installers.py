@@ -1,4 +1,4 @@
-"""Calls the two installers, py-rattler and uv, as children that a stop ends at once."""
+"""Calls installers and the like as child processes, which a stop ends at once."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -57,14 +57,19 @@ def uv(doing: str, arguments: Sequence[str | Path], stop: threading.Event) -> No
     call(doing, [find_uv_bin(), *arguments, *options], stop)
 
 
-def conda(doing: str, action: str, request: dict[str, object], stop: threading.Event) -> None:
-    request = request | {"cache": str(downloads() / "conda")}
-    module = "replicheck.provision.conda"
-    call(doing, [sys.executable, "-m", module, action, json.dumps(request)], stop)
+def module(
+    doing: str, name: str, action: str, request: Mapping[str, object], stop: threading.Event
+) -> None:
+    """Run one of replicheck's own modules as such a child."""
+    call(doing, [sys.executable, "-m", f"replicheck.{name}", action, json.dumps(request)], stop)
+
+
+def conda(doing: str, action: str, request: Mapping[str, object], stop: threading.Event) -> None:
+    module(doing, "provision.conda", action, {**request, "cache": str(downloads() / "conda")}, stop)
 
 
 def install_conda(
     files: Sequence[CondaFile], into: Path, final: Path, stop: threading.Event
 ) -> None:
     request = {"files": [f.model_dump() for f in files], "into": str(into), "final": str(final)}
-    conda("installing the interpreter", "install", dict(request), stop)
+    conda("installing the interpreter", "install", request, stop)

@@ -52,7 +52,7 @@ def _solve_conda(
 ) -> tuple[CondaFile, ...]:
     answer = folder / "conda.json"
     specs = [f"python={recipe.python}", *recipe.conda]
-    request: dict[str, object] = {"platform": platform, "specs": specs, "answer": str(answer)}
+    request = {"platform": platform, "specs": specs, "answer": str(answer)}
     installers.conda(f"solving conda packages for {platform}", "solve", request, stop)
     return tuple(CondaFile(**file) for file in json.loads(answer.read_bytes()))
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from replicheck.catalog.expectation import DeviceKind
 from replicheck.execute.outcome import Outcome
+from replicheck.gpus.inventory import Card
 from replicheck.judge.verdict import Verdict, exit_code
 
 
@@ -44,6 +45,13 @@ class StackRecord(BaseModel):
     lock: str | None = Field(None, description="SHA-256 over the lock's files and hashes.")
     interpreter: str | None = Field(None, description="Set for an interpreter used as it is.")
     download: int | None = Field(None, description="Bytes at most, if the run had to build it.")
+    image: str | None = Field(None, description="The image's name, a hash of its inputs.")
+    image_id: str | None = None
+    base_image: str | None = None
+    base_digest: str | None = None
+    base_verified: bool | None = Field(
+        None, description="False if the digest is only the first one that this host saw."
+    )
     packages: dict[str, str]
 
 
@@ -53,6 +61,8 @@ class Host(BaseModel):
     platform: str
     system: str
     cpus: int
+    driver: str | None = Field(None, description="NVIDIA's, in a run on GPUs.")
+    gpus: list[Card] | None = Field(None, description="The cards that the run could lease.")
 
 
 class Run(BaseModel):

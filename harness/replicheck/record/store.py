@@ -2,7 +2,7 @@
 
 import contextlib
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,10 @@ class Store:
             for name, value in changes.items():
                 setattr(record, name, value)
         return record
+
+    def update_stack(self, name: str, changes: Mapping[str, Any]) -> None:
+        with self._editing() as run:
+            run.stacks[name] = run.stacks[name].model_copy(update=changes)
 
     def finish(self) -> Run:
         with self._editing() as run:

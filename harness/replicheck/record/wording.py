@@ -26,6 +26,15 @@ def explanation(cell: CellRecord, folder: Path) -> list[str]:
     return lines
 
 
+def unverified_bases(run: Run) -> list[str]:
+    bases = {s.base_image: s.base_digest for s in run.stacks.values() if s.base_verified is False}
+    return [unverified_base(str(name), str(digest)) for name, digest in bases.items()]
+
+
+def unverified_base(name: str, digest: str) -> str:
+    return f"The base {name} is unverified: it is held to {digest}, the first digest seen here."
+
+
 def summary(run: Run) -> str:
     counts = Counter(cell.verdict for cell in run.cells)
     tally = ", ".join(f"{counts[v]} {v}" for v in get_args(Verdict) if counts[v])

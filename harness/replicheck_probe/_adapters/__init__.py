@@ -4,8 +4,11 @@ import importlib
 import re
 from typing import Any, Callable, Dict, List, Set
 
+import numpy as np
+
 OnFound = Callable[[List[str]], None]
 
+_PRODUCT_TOLERANCE = 1e-5  # float32 is well inside it, and TF32 well outside
 _MODULES = {
     "tf1": "tf1",
     "tf2": "tf2",
@@ -21,6 +24,7 @@ class Adapter:
     def __init__(self, kind: str, count: int, on_found: OnFound) -> None:
         self.kind = kind
         self.count = count
+        self.wanted = [f"{kind}:{i}" for i in range(count)]
         self.versions: Dict[str, str] = {}
         self.used: Set[str] = set()
         self._on_found = on_found
@@ -38,6 +42,29 @@ class Adapter:
         """The devices of the wanted kind that the framework itself lists."""
         raise NotImplementedError
 
+    def product(self, index: int, a: Any, b: Any) -> Any:
+        """The matrix product, computed on that device and nowhere else."""
+        raise NotImplementedError
+
+    def check_devices(self) -> None:
+        """A card or a CUDA build that miscomputes could pass for a reproduced bug."""
+        found = self.found()
+        if found != self.wanted:
+            raise RuntimeError(
+                f"needs {self.count} {self.kind} devices, "
+                f"but the framework found {', '.join(found) or 'none'}"
+            )
+        a, b = np.random.RandomState(0).standard_normal((2, 64, 64)).astype(np.float32)
+        right = np.dot(a.astype(np.float64), b.astype(np.float64))
+        for index, name in enumerate(found):
+            error = np.linalg.norm(np.asarray(self.product(index, a, b)) - right)
+            error /= np.linalg.norm(right)
+            if not error < _PRODUCT_TOLERANCE:
+                raise RuntimeError(f"a small matrix product on {name} is off by {error:.2g}")
+        self.prove_devices()
+        self.look()
+        self.used.clear()  # that was the probe's work, and is no credit to the script
+
     def prove_devices(self) -> None:
         """Listing devices initialises them, so this waits until the script has: but no longer,
         since a cell that hangs or crashes cannot be asked afterwards."""
@@ -50,7 +77,7 @@ class Adapter:
 
     @property
     def all_used(self) -> bool:
-        return all(f"{self.kind}:{i}" in self.used for i in range(self.count))
+        return self.used.issuperset(self.wanted)
 
 
 def short_name(tensorflow_device: str) -> str:
@@ -63,6 +90,8 @@ def load(framework: str, kind: str, count: int, seed: int, on_found: OnFound) ->
     module = importlib.import_module(f"{__name__}.{_MODULES[framework]}")
     adapter: Adapter = module.FrameworkAdapter(kind, count, on_found)
     adapter.set_up(seed)
+    if kind == "gpu":
+        adapter.check_devices()
     if framework.startswith("keras-"):
         keras = importlib.import_module("keras")
         keras.utils.set_random_seed(seed)

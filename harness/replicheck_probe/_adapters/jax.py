@@ -3,6 +3,8 @@
 import os
 from typing import Any, Iterable, List
 
+import numpy as np
+
 from replicheck_probe._adapters import Adapter
 
 
@@ -22,6 +24,11 @@ class FrameworkAdapter(Adapter):
 
     def found(self) -> List[str]:
         return [_name(device) for device in self._jax.local_devices()]
+
+    def product(self, index: int, a: Any, b: Any) -> Any:
+        device = self._jax.local_devices()[index]
+        result = self._jax.device_put(a, device) @ self._jax.device_put(b, device)
+        return np.array(result)  # a copy: a live array would count as the script's
 
     def look(self) -> None:
         if not self.all_used and hasattr(self._jax, "live_arrays"):

@@ -36,20 +36,22 @@ class FrameworkAdapter(Adapter):
         return [f"/{self.kind}:{i}" for i in range(self.count)]
 
     def found(self) -> List[str]:
-        # Only a device that the runtime has can run an op with soft placement off.
+        """Only a device that the runtime has can run an op with soft placement off."""
         found = []
+        one = [[1.0]]
         for i in range(self.count + 1):
-            with tf.Graph().as_default():
-                with tf.device(f"/{self.kind}:{i}"):
-                    value = tf.placeholder(tf.float32, [])
-                    doubled = value + value
-                with tf.Session() as session:
-                    try:
-                        session.run(doubled, {value: 1.0})
-                    except tf.errors.InvalidArgumentError:
-                        break
+            try:
+                self.product(i, one, one)
+            except tf.errors.InvalidArgumentError:
+                break
             found.append(f"{self.kind}:{i}")
         return found
+
+    def product(self, index: int, a: Any, b: Any) -> Any:
+        with tf.Graph().as_default(), tf.device(f"/{self.kind}:{index}"):
+            left, right = tf.placeholder(tf.float32), tf.placeholder(tf.float32)
+            with tf.Session() as session:
+                return session.run(tf.matmul(left, right), {left: a, right: b})
 
     def _configure_sessions(self) -> None:
         initialise = BaseSession.__init__

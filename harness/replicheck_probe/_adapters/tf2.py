@@ -29,6 +29,10 @@ class FrameworkAdapter(Adapter):
     def found(self) -> List[str]:
         return [short_name(d.name) for d in tf.config.list_logical_devices(self.kind.upper())]
 
+    def product(self, index: int, a: Any, b: Any) -> Any:
+        with tf.device(f"/{self.kind}:{index}"):
+            return tf.matmul(a, b)
+
     def look(self) -> None:
         """A result's `.device` can say CPU:0 for every replica; the partition graphs are true."""
         metadata = context.export_run_metadata()

@@ -1,0 +1,1 @@
+"""The Docker side of provisioning: the engine, base images, stack images and leftovers."""

@@ -1,0 +1,67 @@
+"""Removes the containers of runs that were killed. A container names its owner in a label."""
+
+import contextlib
+import os
+import socket
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Self
+
+from docker import DockerClient
+from docker.errors import APIError
+
+OWNER_LABEL = "replicheck.owner"
+
+
+@dataclass(frozen=True)
+class Owner:
+    """One process, once: a pid alone is reused, and means nothing in another namespace."""
+
+    host: str
+    boot: str
+    namespace: str
+    pid: str
+    started: str
+
+    @classmethod
+    def this_process(cls) -> Self:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii").strip()
+        pid = str(os.getpid())
+        return cls(socket.gethostname(), boot, os.readlink("/proc/self/ns/pid"), pid, _stat(pid)[1])
+
+    @property
+    def label(self) -> str:
+        return " ".join(astuple(self))
+
+    def is_known_dead(self, to: "Owner") -> bool:
+        """An owner that cannot be seen from here counts as alive."""
+        if self.boot != to.boot:
+            return self.host == to.host
+        if self.namespace != to.namespace:
+            return False
+        try:
+            os.kill(int(self.pid), 0)
+        except ProcessLookupError:
+            return True
+        except PermissionError:
+            pass  # another user's
+        try:
+            state, started = _stat(self.pid)
+        except OSError:
+            return False  # /proc hides other users' processes
+        return state == "Z" or started != self.started
+
+
+def _stat(pid: str) -> tuple[str, str]:
+    """State, and start in ticks since boot: unlike psutil's, that holds when the clock is set."""
+    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode("ascii").split()
+    return fields[0], fields[19]
+
+
+def sweep(client: DockerClient) -> None:
+    me = Owner.this_process()
+    for container in client.api.containers(all=True, filters={"label": OWNER_LABEL}):
+        words = container["Labels"][OWNER_LABEL].split()
+        if len(words) == len(astuple(me)) and Owner(*words).is_known_dead(to=me):
+            with contextlib.suppress(APIError):  # another run is sweeping it too
+                client.api.remove_container(container["Id"], force=True)

@@ -1,0 +1,141 @@
+"""Checks that this host can run cells in a venue, and says what to do about each fault."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from replicheck import paths
+from replicheck.catalog.stack import Stack
+from replicheck.containers.engine import connect, engine_errors
+from replicheck.errors import MachineTrouble
+from replicheck.gpus import fit
+from replicheck.gpus.inventory import Inventory
+from replicheck.provision.prefix import needs_building
+from replicheck.venue import Venue
+
+# Unpacked and compiled, a stack takes up to about this many times its download.
+_UNPACKED = 4
+_SPARE_BYTES = 10**9
+_FULL_RUN_DEVICES = 4
+
+
+@dataclass(frozen=True)
+class Check:
+    subject: str
+    status: Literal["ok", "note", "fault"]
+    found: str
+    advice: str = ""
+
+
+def checks(venue: Venue, stacks: Sequence[Stack]) -> Iterator[Check]:
+    stacks = [fit.on_these_cards(stack, venue.inventory) for stack in stacks]
+    locks = [(s.lock, needs_building(s)) for s in stacks if s.lock and not s.unavailable]
+    needs = {paths.cache(): sum(lock.download_size for lock, missing in locks if missing)}
+    if venue.device_kind == "gpu":
+        yield from _gpus(venue.inventory)
+    if venue.runtime == "docker":
+        engine, info = _engine()
+        yield engine
+        if info and venue.device_kind == "gpu":
+            yield _toolkit(info)
+        if info:
+            # The engine unpacks a build's context beside the image, for a while.
+            needs[Path(info["DockerRootDir"])] = 2 * max(
+                (lock.download_size for lock, _ in locks), default=0
+            )
+    yield from _disks(needs)
+    for stack in stacks:
+        yield _stack(stack, venue)
+    if not locks:
+        advice = "Use a host with other cards or another platform; see docs/stacks.md."
+        yield Check("stacks", "fault", "none can run here, so every cell would be skipped", advice)
+
+
+def _gpus(inventory: Inventory) -> Iterator[Check]:
+    if inventory.driver is None:
+        advice = (
+            "Install NVIDIA's driver and see that nvidia-smi works; after an upgrade, reboot. "
+            "To use virtual devices, check with --device-kind cpu."
+        )
+        yield Check("driver", "fault", str(inventory.problem), advice)
+        return
+    yield Check("driver", "ok", inventory.driver)
+    for card in inventory.cards:
+        yield Check(f"card {card.index}", "ok", f"{card}, {card.uuid}")
+    if inventory.problem:
+        advice = "Compare CUDA_VISIBLE_DEVICES with nvidia-smi -L."
+        yield Check("cards", "fault", inventory.problem, advice)
+
+
+def _engine() -> tuple[Check, dict[str, Any] | None]:
+    try:
+        with contextlib.closing(connect()) as client, engine_errors("asking the engine"):
+            info = client.info()
+    except MachineTrouble as error:
+        advice = (
+            "Install and start Docker Engine, and add this user to the docker group. "
+            "To do without it, check with --runtime local."
+        )
+        return Check("engine", "fault", str(error), advice), None
+    found = f"Docker {info['ServerVersion']}, storage driver {info['Driver']}"
+    if not info["MemoryLimit"]:
+        advice = "Turn on the kernel's memory cgroup."
+        return Check("engine", "fault", f"{found}, cannot limit memory", advice), info
+    if "name=rootless" in (info.get("SecurityOptions") or ()):
+        advice = "Use a rootful engine: under this one, a cell cannot write to its own folder."
+        return Check("engine", "fault", f"{found}, rootless", advice), info
+    return Check("engine", "ok", found), info
+
+
+def _toolkit(info: dict[str, Any]) -> Check:
+    """The engine grants GPUs if it finds this program when it starts."""
+    if hook := shutil.which("nvidia-container-runtime-hook"):
+        if "nvidia" in info["Runtimes"]:
+            return Check("toolkit", "ok", hook)
+        advice = "Run `sudo nvidia-ctk runtime configure --runtime=docker`, and restart Docker."
+        return Check("toolkit", "note", f"{hook}, but the engine does not list it", advice)
+    advice = "Install the package nvidia-container-toolkit, and restart Docker."
+    return Check("toolkit", "fault", "NVIDIA's container toolkit is not installed", advice)
+
+
+def _disks(downloads: dict[Path, int]) -> Iterator[Check]:
+    """Folders that share a file system share its free space."""
+    by_device: dict[int, list[Path]] = {}
+    existing = {}
+    for folder in downloads:
+        existing[folder] = next(p for p in (folder, *folder.parents) if p.exists())
+        by_device.setdefault(existing[folder].stat().st_dev, []).append(folder)
+    for folders in by_device.values():
+        free = shutil.disk_usage(existing[folders[0]]).free
+        needed = _UNPACKED * sum(downloads[folder] for folder in folders) + _SPARE_BYTES
+        places = " and ".join(map(str, folders))
+        found = f"{free / 1e9:.1f} GB free for {places}; building may take {needed / 1e9:.1f} GB"
+        if free >= needed:
+            yield Check("disk", "ok", found)
+        else:
+            advice = "Run `replicheck stacks prune`, or move REPLICHECK_CACHE to a larger disk."
+            yield Check("disk", "fault", found, advice)
+
+
+def _stack(stack: Stack, venue: Venue) -> Check:
+    name, inventory = stack.alias or stack.name, venue.inventory
+    if stack.unavailable:
+        advice = "Its cells are skipped." + (
+            " Run them with --device-kind cpu." * (venue.device_kind == "gpu")
+        )
+        return Check(name, "note", stack.unavailable, advice)
+    if not stack.gpu:
+        return Check(name, "ok", "locked for this platform")
+    if not inventory.cards:
+        return Check(name, "note", f"needs compute capability {stack.gpu.compute_capability}")
+    if problem := fit.shortage(stack, 1, inventory):
+        return Check(name, "fault", problem, "Upgrade the driver.")
+    count = len(fit.fitting(stack, inventory))
+    found = f"fits {count} of {len(inventory.cards)} cards"
+    if count < _FULL_RUN_DEVICES:
+        counts = ",".join(str(n) for n in (1, 2) if n <= count)
+        return Check(name, "note", found, f"Pass --devices {counts}: a larger count is an error.")
+    return Check(name, "ok", found)

@@ -1,0 +1,197 @@
+"""The docker runtime: a cell is a container of its stack's image."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from docker import DockerClient
+from docker.errors import APIError, NotFound
+from docker.models.containers import Container
+from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
+
+from replicheck import paths
+from replicheck.catalog.stack import Stack
+from replicheck.containers import bases, images
+from replicheck.containers.engine import connect, engine_errors
+from replicheck.containers.sweep import OWNER_LABEL, Owner, sweep
+from replicheck.errors import MachineTrouble
+from replicheck.execute.environment import environment
+from replicheck.execute.log import CappedLog
+from replicheck.execute.runtime import Provenance, write_request
+from replicheck.gpus.leases import Lease
+from replicheck.plan import Cell
+from replicheck.provision import prefix
+
+_PYTHON = PurePosixPath("/opt/stack/bin/python")
+_INSIDE = PurePosixPath("/replicheck")
+_SIGNALLED = 128  # the container's init reports a signal as this plus its number
+
+
+class DockerRuntime:
+    def __init__(self, stop: threading.Event, base_image: str | None, memory: int) -> None:
+        self._stop = stop
+        self._base_image = base_image
+        self._memory = memory
+        self._held = contextlib.ExitStack()
+        self._images: dict[str, str] = {}
+        self._connecting = threading.Lock()
+        self._client: DockerClient | None = None
+
+    @property
+    def _engine(self) -> DockerClient:
+        with self._connecting:
+            if self._client is None:
+                self._client = self._held.enter_context(contextlib.closing(connect()))
+                sweep(self._client)
+            return self._client
+
+    def download_size(self, stack: Stack) -> int | None:
+        assert stack.lock
+        try:
+            with engine_errors("looking for the image"):
+                base = bases.local_base(self._engine, bases.base_name(stack, self._base_image))
+                if base and bases.local_image(self._engine, images.image_name(stack, base)):
+                    return None
+        except MachineTrouble:
+            return None  # `prepare` meets the same trouble, and reports it
+        return stack.lock.download_size if prefix.needs_building(stack) else 0
+
+    def prepare(self, stack: Stack) -> Provenance:
+        with engine_errors(f"preparing the image of {stack.name}"):
+            name = bases.base_name(stack, self._base_image)
+            base = bases.obtain_base(self._engine, name, self._stop)
+            image = images.image_name(stack, base)
+            self._held.enter_context(prefix.in_use(images.use_marker(image)))
+            self._images[stack.name] = images.build_image(self._engine, stack, base, self._stop)
+        return Provenance(
+            image=image,
+            image_id=self._images[stack.name],
+            base_image=base.name,
+            base_digest=base.digest,
+            base_verified=base.verified,
+        )
+
+    @contextlib.contextmanager
+    def start(
+        self, cell: Cell, scratch: Path, log: CappedLog, lease: Lease
+    ) -> Iterator["_Running"]:
+        with engine_errors("running the container"):
+            if lease.uuids:
+                sweep(self._engine)  # a container can outlive the lease of a killed run
+            # Created and started apart: the SDK's `run` leaks a container whose start fails.
+            container = self.create(cell, scratch, lease)
+            running = None
+            try:
+                running = _Running(container, log, self._memory)
+                yield running
+            finally:
+                with contextlib.suppress(NotFound):
+                    container.remove(force=True)
+                if running:
+                    running.drain()
+
+    def create(self, cell: Cell, scratch: Path, lease: Lease) -> Container:
+        case, inside, probe = (
+            _INSIDE / "cases" / cell.case.name,
+            _INSIDE / "cell",
+            _INSIDE / "probe",
+        )
+        write_request(cell, scratch, case)
+        variables = environment(cell, lease, _PYTHON, inside, probe)
+        # A vendor's base asks for every card, and an engine may be set up to grant that.
+        variables["NVIDIA_VISIBLE_DEVICES"] = ",".join(lease.uuids) or "void"
+        for_gpus: dict[str, Any] = {
+            "device_requests": [
+                DeviceRequest(
+                    device_ids=list(lease.uuids), capabilities=[["gpu", "compute", "utility"]]
+                )
+            ],
+            "ulimits": [Ulimit(name="memlock", soft=-1, hard=-1)],  # for NCCL, as is the shm
+            "shm_size": "1g",
+        }
+        owner = scratch.stat()
+        return self._engine.containers.create(
+            self._images[cell.stack.name],
+            entrypoint=[str(_PYTHON), "-m", "replicheck_probe", str(inside)],
+            working_dir=str(inside / "work"),
+            environment=variables,
+            mounts=[
+                Mount(str(case), str(cell.case.folder), "bind", read_only=True),
+                Mount(str(probe / paths.PROBE.name), str(paths.PROBE), "bind", read_only=True),
+                Mount(str(inside), str(scratch), "bind"),
+            ],
+            user=f"{owner.st_uid}:{owner.st_gid}",
+            network_mode="none",
+            mem_limit=self._memory,
+            memswap_limit=self._memory,
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            init=True,
+            labels={OWNER_LABEL: Owner.this_process().label, "replicheck.cell": cell.id},
+            log_config=LogConfig(type="none"),  # the engine's log has no bound
+            use_config_proxy=False,
+            **(for_gpus if lease.uuids else {}),
+        )
+
+    def close(self) -> None:
+        self._held.close()
+
+
+class _Running:
+    def __init__(self, container: Container, log: CappedLog, memory: int) -> None:
+        self._container = container
+        self._memory = memory
+        self._status: int | None = None
+        self._failure: Exception | None = None
+        output = container.attach(stream=True)
+        try:
+            container.start()
+        except APIError as error:
+            output.close()
+            if "could not select device driver" not in str(error):
+                raise
+            raise MachineTrouble(
+                f"the engine cannot hand GPUs to a container ({error.explanation}); "
+                "install NVIDIA's container toolkit and restart Docker"
+            ) from None
+        self._reader = threading.Thread(target=self._read, args=(output, log), daemon=True)
+        self._reader.start()
+
+    def _read(self, output: Iterator[bytes], log: CappedLog) -> None:
+        """The output ends when the container does, which saves polling the engine."""
+        try:
+            for data in output:
+                log.write(data)
+            self._status = self._container.wait()["StatusCode"]
+        except Exception as error:
+            self._failure = error
+
+    def wait(self, seconds: float) -> int | None:
+        self._reader.join(seconds)
+        if self._reader.is_alive():
+            return None
+        if self._status is None:
+            raise MachineTrouble(f"the container was lost: {self._failure}")
+        self._container.reload()
+        # Under cgroup v2 the engine can miss the kill. It then reads as SIGKILL: an error too.
+        if self._container.attrs["State"]["OOMKilled"]:
+            raise MachineTrouble(
+                f"it ran out of memory and was killed, at its container's limit of "
+                f"{self._memory >> 20} MiB; raise that with --memory"
+            )
+        signalled = self._status - _SIGNALLED in signal.valid_signals()
+        return _SIGNALLED - self._status if signalled else self._status
+
+    def ask_for_stack(self) -> None:
+        with contextlib.suppress(APIError):  # it has just ended
+            self._container.kill("SIGUSR1")
+
+    def cpu_seconds(self) -> float:
+        stats: Any = self._container.stats(stream=False, one_shot=True)
+        return float(stats["cpu_stats"]["cpu_usage"]["total_usage"]) / 1e9
+
+    def drain(self) -> None:
+        self._reader.join(2)

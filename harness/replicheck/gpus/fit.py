@@ -1,0 +1,40 @@
+"""Which cards a stack can be trusted on. Pure."""
+
+import dataclasses
+
+from packaging.specifiers import SpecifierSet
+
+from replicheck.catalog.stack import Stack
+from replicheck.gpus.inventory import Card, Inventory
+
+
+def fitting(stack: Stack, inventory: Inventory) -> list[Card]:
+    trusted = SpecifierSet(stack.gpu.compute_capability if stack.gpu else "")
+    return [card for card in inventory.cards if card.compute_capability in trusted]
+
+
+def on_these_cards(stack: Stack, inventory: Inventory) -> Stack:
+    """The stack, made unavailable if there are cards and it can be trusted on none of them.
+
+    An old CUDA build on a newer card hangs or miscomputes, which could pass for a reproduced bug.
+    """
+    if not stack.gpu or not inventory.cards or fitting(stack, inventory):
+        return stack
+    cards = ", ".join(dict.fromkeys(map(str, inventory.cards)))
+    reason = (
+        f"{stack.name} is trusted on compute capability {stack.gpu.compute_capability}, "
+        f"and this host has {cards}"
+    )
+    return dataclasses.replace(stack, unavailable=reason)
+
+
+def shortage(stack: Stack, count: int, inventory: Inventory) -> str | None:
+    """Why the host cannot give the stack `count` cards, or None if it can."""
+    if inventory.problem:
+        return f"this host has no GPU to give: {inventory.problem}; see `replicheck doctor`"
+    needed = stack.gpu.min_driver if stack.gpu else None
+    if needed and inventory.driver and int(inventory.driver.split(".")[0]) < needed:
+        return f"{stack.name} needs NVIDIA driver {needed} or later, not {inventory.driver}"
+    if (have := len(fitting(stack, inventory))) < count:
+        return f"needs {count} GPUs, and this host can give {stack.name} only {have}"
+    return None

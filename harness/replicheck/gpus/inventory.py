@@ -1,0 +1,84 @@
+"""The cards that this process may use, as NVIDIA's driver lists them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pynvml
+
+from replicheck.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Card:
+    index: int
+    uuid: str
+    name: str
+    compute_capability: str
+
+    def __str__(self) -> str:
+        return f"{self.name} (compute capability {self.compute_capability})"
+
+
+@dataclass(frozen=True)
+class Inventory:
+    driver: str | None = None
+    cards: tuple[Card, ...] = ()
+    problem: str | None = None  # why there are no cards
+
+
+def read_inventory() -> Inventory:
+    try:
+        pynvml.nvmlInit()
+        try:
+            driver = pynvml.nvmlSystemGetDriverVersion()
+            installed = [_card(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError as error:
+        return Inventory(problem=f"NVIDIA's driver does not answer ({error})")
+    if cards := visible(installed, os.environ):
+        return Inventory(driver, cards)
+    hidden = f"CUDA_VISIBLE_DEVICES hides all {len(installed)} cards"
+    return Inventory(driver, problem=hidden if installed else "the driver lists no card")
+
+
+def _card(index: int) -> Card:
+    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+    uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
+    return Card(index, uuid, name, f"{major}.{minor}")
+
+
+def visible(cards: Sequence[Card], environ: Mapping[str, str]) -> tuple[Card, ...]:
+    """The cards inside CUDA_VISIBLE_DEVICES, which takes indices, UUIDs and starts of UUIDs."""
+    if "CUDA_VISIBLE_DEVICES" not in environ:
+        return tuple(cards)
+    chosen = []
+    for entry in (part.strip() for part in environ["CUDA_VISIBLE_DEVICES"].split(",")):
+        if entry in ("", "-1", "NoDevFiles"):  # as in CUDA, the list ends here
+            break
+        if entry.isdecimal():
+            _check_order(cards, environ)
+            matches = [card for card in cards if card.index == int(entry)]
+        else:
+            matches = [card for card in cards if card.uuid.startswith(entry)]
+        if len(matches) != 1:
+            known = ", ".join(f"{card.index} = {card.uuid}" for card in cards) or "none"
+            problem = (
+                "is a MIG slice, not a whole card"
+                if entry.startswith("MIG-")
+                else "names no single card"
+            )
+            raise BadInput(f'CUDA_VISIBLE_DEVICES: "{entry}" {problem}; the cards are {known}')
+        chosen += matches
+    return tuple(dict.fromkeys(chosen))
+
+
+def _check_order(cards: Sequence[Card], environ: Mapping[str, str]) -> None:
+    """The driver counts cards by bus and CUDA by speed, which is the same only for like cards."""
+    if len({card.name for card in cards}) > 1 and environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        raise BadInput(
+            "CUDA_VISIBLE_DEVICES: this host's cards differ, so an index is ambiguous; "
+            "use UUIDs, or set CUDA_DEVICE_ORDER=PCI_BUS_ID to count as nvidia-smi does"
+        )

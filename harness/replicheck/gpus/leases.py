@@ -1,0 +1,117 @@
+"""Exclusive sets of GPUs, among all the threads, processes and users of one host.
+
+A lease is an flock on one file a card, so it ends when its holder does, however that ends. Locks
+alone would starve whoever needs several cards at once, so each request also queues: it holds a
+ticket that names the cards it could use, and leaves alone those named by an earlier live ticket.
+
+filelock does not serve here: these descriptors are shared between users and handed to the cell.
+"""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from replicheck.stopping import Stopped
+
+_POLL = 0.02
+
+
+@dataclass(frozen=True)
+class Lease:
+    uuids: tuple[str, ...] = ()
+    # A child that inherits these keeps the cards leased for as long as it lives.
+    descriptors: tuple[int, ...] = ()
+    waited: float = 0.0
+
+
+def leases_folder() -> Path:
+    # Not under TMPDIR or the cache, which differ between the jobs that must meet here.
+    return Path(os.environ.get("REPLICHECK_LEASES") or "/tmp/replicheck-gpu-leases")
+
+
+@contextlib.contextmanager
+def lease(candidates: Sequence[str], count: int, stop: threading.Event) -> Iterator[Lease]:
+    """Wait for `count` of the candidate UUIDs, and hold them until the block ends."""
+    assert 0 < count <= len(candidates)
+    folder = leases_folder()
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)
+    began = time.monotonic()
+    with contextlib.ExitStack() as held:
+        with _ticket(folder, candidates) as ticket:
+            while not (taken := _take(folder, _not_spoken_for(ticket, candidates), count, held)):
+                if stop.is_set():
+                    raise Stopped
+                time.sleep(_POLL)
+        yield Lease(tuple(taken), tuple(taken.values()), time.monotonic() - began)
+
+
+@contextlib.contextmanager
+def _ticket(folder: Path, candidates: Sequence[str]) -> Iterator[Path]:
+    draft = folder / f"draft-{secrets.token_hex(8)}"
+    with draft.open("x", encoding="ascii") as file:
+        os.fchmod(file.fileno(), 0o644)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        print(*candidates, file=file, flush=True)
+        # Named last, so that nobody finds a ticket unlocked and takes it for a dead one. The
+        # monotonic clock is the host's, so names sort in the order of arrival.
+        ticket = draft.rename(folder / f"ticket-{time.monotonic_ns():020}-{draft.name[-16:]}")
+        try:
+            yield ticket
+        finally:
+            ticket.unlink(missing_ok=True)
+
+
+def _not_spoken_for(ticket: Path, candidates: Sequence[str]) -> list[str]:
+    spoken_for = set()
+    for other in ticket.parent.glob("ticket-*"):
+        if other.name < ticket.name:
+            with contextlib.suppress(FileNotFoundError), other.open(encoding="ascii") as file:
+                if not _locked(file.fileno(), fcntl.LOCK_SH):
+                    spoken_for.update(file.read().split())
+                else:  # its owner died; another user's is not ours to remove
+                    with contextlib.suppress(PermissionError):
+                        other.unlink()
+    return [uuid for uuid in candidates if uuid not in spoken_for]
+
+
+def _take(
+    folder: Path, uuids: Sequence[str], count: int, held: contextlib.ExitStack
+) -> dict[str, int] | None:
+    """All of `count` cards, or none."""
+    taken = {}
+    with contextlib.ExitStack() as opened:
+        for uuid in uuids if len(uuids) >= count else ():
+            descriptor = _open_shared(folder / uuid)
+            opened.callback(os.close, descriptor)
+            if _locked(descriptor, fcntl.LOCK_EX):
+                taken[uuid] = descriptor
+            if len(taken) == count:
+                held.enter_context(opened.pop_all())
+                return taken
+    return None
+
+
+def _open_shared(path: Path) -> int:
+    """In a sticky folder, Linux refuses O_CREAT on a file that another user owns."""
+    with contextlib.suppress(FileExistsError), path.open("x") as created:
+        os.fchmod(created.fileno(), 0o666)
+    with contextlib.suppress(PermissionError):
+        os.utime(path, follow_symlinks=False)  # so that no cleaner of /tmp takes it for stale
+    return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+
+
+def _locked(descriptor: int, mode: int) -> bool:
+    """Whether the lock could be taken."""
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
