@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test test-quick test-all lint bench schema
+.PHONY: run test test-quick test-all lint bench bench-containers schema
 
 run: $(INSTALLED)  ## the core cases; ARGS="--devices 2" adds flags
 	$(BIN)/replicheck run --tag core $(ARGS)
@@ -25,6 +25,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/budget.py
+
+bench-containers: $(INSTALLED)  ## BASE=IMAGE names a base other than the pinned one
+	$(BIN)/python benchmarks/containers.py $(BASE)
 
 schema: $(INSTALLED)
 	$(BIN)/python -m replicheck.record.model > reports/run.schema.json

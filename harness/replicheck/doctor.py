@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +17,7 @@ from replicheck.gpus.inventory import Inventory
 from replicheck.provision.prefix import needs_building
 from replicheck.venue import Venue
 
-# Unpacked and compiled, a stack takes up to about this many times its download.
-_UNPACKED = 4
-_SPARE_BYTES = 10**9
+_GB = 10**9
 _FULL_RUN_DEVICES = 4
 
 
@@ -32,8 +31,10 @@ class Check:
 
 def checks(venue: Venue, stacks: Sequence[Stack]) -> Iterator[Check]:
     stacks = [fit.on_these_cards(stack, venue.inventory) for stack in stacks]
-    locks = [(s.lock, needs_building(s)) for s in stacks if s.lock and not s.unavailable]
-    needs = {paths.cache(): sum(lock.download_size for lock, missing in locks if missing)}
+    usable = [stack for stack in stacks if not stack.unavailable]
+    with contextlib.closing(venue.open_runtime(threading.Event())) as runtime:
+        missing = [stack for stack in usable if runtime.download_size(stack) is not None]
+    needs = {paths.cache(): sum(_built_size(stack) for stack in missing if needs_building(stack))}
     if venue.device_kind == "gpu":
         yield from _gpus(venue.inventory)
     if venue.runtime == "docker":
@@ -43,13 +44,12 @@ def checks(venue: Venue, stacks: Sequence[Stack]) -> Iterator[Check]:
             yield _toolkit(info)
         if info:
             # The engine unpacks a build's context beside the image, for a while.
-            needs[Path(info["DockerRootDir"])] = 2 * max(
-                (lock.download_size for lock, _ in locks), default=0
-            )
+            sizes = [_built_size(stack) for stack in missing]
+            needs[Path(info["DockerRootDir"])] = sum(sizes) + max(sizes, default=0)
     yield from _disks(needs)
     for stack in stacks:
         yield _stack(stack, venue)
-    if not locks:
+    if not usable:
         advice = "Use a host with other cards or another platform; see docs/stacks.md."
         yield Check("stacks", "fault", "none can run here, so every cell would be skipped", advice)
 
@@ -101,18 +101,23 @@ def _toolkit(info: dict[str, Any]) -> Check:
     return Check("toolkit", "fault", "NVIDIA's container toolkit is not installed", advice)
 
 
-def _disks(downloads: dict[Path, int]) -> Iterator[Check]:
+def _built_size(stack: Stack) -> int:
+    """A rough upper bound: CUDA's libraries unpack to twice their download, the rest to more."""
+    return 2 * stack.lock.download_size + _GB if stack.lock else 0
+
+
+def _disks(needs: dict[Path, int]) -> Iterator[Check]:
     """Folders that share a file system share its free space."""
     by_device: dict[int, list[Path]] = {}
     existing = {}
-    for folder in downloads:
+    for folder in needs:
         existing[folder] = next(p for p in (folder, *folder.parents) if p.exists())
         by_device.setdefault(existing[folder].stat().st_dev, []).append(folder)
     for folders in by_device.values():
         free = shutil.disk_usage(existing[folders[0]]).free
-        needed = _UNPACKED * sum(downloads[folder] for folder in folders) + _SPARE_BYTES
+        needed = sum(needs[folder] for folder in folders) + _GB
         places = " and ".join(map(str, folders))
-        found = f"{free / 1e9:.1f} GB free for {places}; building may take {needed / 1e9:.1f} GB"
+        found = f"{free / _GB:.1f} GB free for {places}; a run may need {needed / _GB:.1f} GB"
         if free >= needed:
             yield Check("disk", "ok", found)
         else:

@@ -45,7 +45,6 @@ class DockerRuntime:
         with self._connecting:
             if self._client is None:
                 self._client = self._held.enter_context(contextlib.closing(connect()))
-                sweep(self._client)
             return self._client
 
     def download_size(self, stack: Stack) -> int | None:
@@ -61,6 +60,7 @@ class DockerRuntime:
 
     def prepare(self, stack: Stack) -> Provenance:
         with engine_errors(f"preparing the image of {stack.name}"):
+            sweep(self._engine)
             name = bases.base_name(stack, self._base_image)
             base = bases.obtain_base(self._engine, name, self._stop)
             image = images.image_name(stack, base)

@@ -13,7 +13,10 @@ from replicheck.text import megabytes
 
 def downloads(sizes: Mapping[str, int]) -> list[str]:
     heading = f"Stacks to build, with downloads of up to {megabytes(sum(sizes.values()))}:"
-    lines = [f"  {name}  {megabytes(size)}" for name, size in sizes.items()]
+    lines = [
+        f"  {name}  {megabytes(size) if size else 'already downloaded'}"
+        for name, size in sizes.items()
+    ]
     return [heading, *lines] if lines else []
 
 
