@@ -11,6 +11,9 @@ from pathlib import Path
 
 import psutil
 
+from replicheck.catalog.folders import Catalog
+from replicheck.plan import with_tags
+
 REPLICHECK = str(Path(sys.executable).with_name("replicheck"))
 
 
@@ -28,7 +31,8 @@ def timed(*arguments: str) -> tuple[float, float]:
 
 
 def main() -> int:
-    timed("stacks", "build")
+    core = with_tags(Catalog().cases(), ["core"])
+    timed("stacks", "build", *{stack for case in core for stack in case.spec.stacks})
     command = [REPLICHECK, "list"]
     call = functools.partial(subprocess.run, command, stdout=subprocess.DEVNULL, check=True)
     listing = statistics.median(timeit.repeat(call, number=1, repeat=11))

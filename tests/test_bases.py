@@ -137,5 +137,6 @@ def test_an_unverified_base_is_marked_and_its_image_pruned_once_unlocked(project
             assert list(images.prune_images(engine, keep=others)) == [(image, False)]
         assert list(images.prune_images(engine, keep=others)) == [(image, True)]
         assert bases.local_image(engine, image) is None
+        assert not engine.volumes.list(filters={"name": image[-16:]})
     finally:
         engine.images.remove(name)

@@ -45,7 +45,8 @@ def checks(venue: Venue, stacks: Sequence[Stack]) -> Iterator[Check]:
         if info:
             # The engine unpacks a build's context beside the image, for a while.
             sizes = [_built_size(stack) for stack in missing]
-            needs[Path(info["DockerRootDir"])] = sum(sizes) + max(sizes, default=0)
+            copies = 2 if info["Driver"].startswith("fuse") else 1  # see images.fast_prefix
+            needs[Path(info["DockerRootDir"])] = copies * sum(sizes) + max(sizes, default=0)
     yield from _disks(needs)
     for stack in stacks:
         yield _stack(stack, venue)

@@ -1,20 +1,25 @@
 """A stack's image: its prefix on a base, named by the hash of both, and built once."""
 
+import contextlib
 import hashlib
 import threading
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from docker import DockerClient
-from docker.errors import APIError
+from docker.errors import APIError, NotFound
+from docker.types import Mount
 
 from replicheck.catalog.stack import Stack
 from replicheck.containers.bases import RECIPES, Base, local_image
+from replicheck.containers.sweep import OWNER_LABEL, Owner
 from replicheck.provision import installers, prefix
 from replicheck.stopping import exclusively
 
 _RECIPE = RECIPES / "stack.Dockerfile"
 _LOCK_LABEL = "replicheck.lock"
+
+PREFIX = "/opt/stack"  # as in the recipe
 
 
 def image_name(stack: Stack, base: Base) -> str:
@@ -42,10 +47,39 @@ def build_image(client: DockerClient, stack: Stack, base: Base, stop: threading.
                     "prefix": str(built),
                     "base": base.image_id,
                     "tag": name,
-                    "labels": {_LOCK_LABEL: stack.lock.digest, "replicheck.base": base.name},
+                    "labels": {_LOCK_LABEL: stack.lock.digest},
                 }
                 installers.module(f"building {name}", "containers.transfer", "build", request, stop)
     return str(client.images.get(name).id)
+
+
+def fast_prefix(client: DockerClient, name: str, stop: threading.Event) -> list[Mount]:
+    """Where the engine serves images through FUSE, the image's prefix again, as a volume.
+
+    Importing TensorFlow opens thousands of files, which costs seconds there and little in a volume.
+    The engine fills an empty volume from the image; a second, empty one says that it finished.
+    """
+    if not client.info()["Driver"].startswith("fuse"):
+        return []
+    volume, filled = _volumes(name)
+    with exclusively(prefix.lock_file(f"{use_marker(name)}.build"), stop):
+        if not {volume, filled} <= {v.name for v in client.volumes.list()}:
+            _remove_volumes(client, name)
+            labels = {OWNER_LABEL: Owner.this_process().label}
+            request = {"image": name, "volume": volume, "folder": PREFIX, "labels": labels}
+            installers.module(f"unpacking {name}", "containers.transfer", "fill", request, stop)
+            client.volumes.create(filled)
+    return [Mount(PREFIX, volume, read_only=True)]
+
+
+def _volumes(name: str) -> tuple[str, str]:
+    return f"replicheck-{use_marker(name)}", f"replicheck-{use_marker(name)}-filled"
+
+
+def _remove_volumes(client: DockerClient, name: str) -> None:
+    for volume in reversed(_volumes(name)):
+        with contextlib.suppress(NotFound):
+            client.api.remove_volume(volume)
 
 
 def prune_images(client: DockerClient, keep: Collection[str]) -> Iterator[tuple[str, bool]]:
@@ -57,6 +91,7 @@ def prune_images(client: DockerClient, keep: Collection[str]) -> Iterator[tuple[
         for name in (tag for tag in image.tags if tag.startswith("replicheck-stack:")):
             try:
                 with prefix.in_use(use_marker(name), alone=True):
+                    _remove_volumes(client, name)
                     client.images.remove(name)
                 yield name, True
             except (BlockingIOError, APIError):

@@ -1,15 +1,17 @@
-"""Pulls and builds images.
+"""Pulls, builds and unpacks images.
 
-Runs as a child process, `python -m replicheck.containers.transfer pull|build REQUEST`, because
-either can be silent for minutes and Ctrl-C must end it at once.
+Runs as a child process, `python -m replicheck.containers.transfer ACTION REQUEST`, because
+each can be silent for minutes and Ctrl-C must end it at once.
 """
 
 import json
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+from docker.types import Mount
 
 from replicheck.containers.engine import connect, engine_errors
 from replicheck.errors import MachineTrouble
@@ -36,6 +38,15 @@ def build(recipe: str, prefix: str, base: str, tag: str, labels: dict[str, str])
     )
 
 
+def fill(image: str, volume: str, folder: str, labels: dict[str, str]) -> Any:
+    """Creating a container copies the image's folder into the empty volume mounted on it."""
+    client = connect()
+    client.api.timeout = 3600
+    mounts = [Mount(folder, volume)]
+    client.containers.create(image, "true", mounts=mounts, labels=labels).remove()
+    return ()
+
+
 def _archive(*paths: Path) -> Iterator[bytes]:
     """Streamed, for a GPU prefix is many gigabytes. Readable by any user, whatever the umask."""
     members = [word for path in paths for word in ("-C", str(path.parent), path.name)]
@@ -49,9 +60,10 @@ def _archive(*paths: Path) -> Iterator[bytes]:
 
 if __name__ == "__main__":
     action, request = sys.argv[1], json.loads(sys.argv[2])
+    actions: dict[str, Callable[..., Any]] = {"pull": pull, "build": build, "fill": fill}
     try:
         with engine_errors(f"the engine's {action}"):
-            for event in pull(**request) if action == "pull" else build(**request):
+            for event in actions[action](**request):
                 if "error" in event:
                     sys.exit(event["error"])
     except MachineTrouble as error:

@@ -25,7 +25,7 @@ from replicheck.gpus.leases import Lease
 from replicheck.plan import Cell
 from replicheck.provision import prefix
 
-_PYTHON = PurePosixPath("/opt/stack/bin/python")
+_PYTHON = PurePosixPath(images.PREFIX, "bin/python")
 _INSIDE = PurePosixPath("/replicheck")
 _SIGNALLED = 128  # the container's init reports a signal as this plus its number
 
@@ -37,6 +37,7 @@ class DockerRuntime:
         self._memory = memory
         self._held = contextlib.ExitStack()
         self._images: dict[str, str] = {}
+        self._stack_mounts: dict[str, list[Mount]] = {}
         self._connecting = threading.Lock()
         self._client: DockerClient | None = None
 
@@ -66,6 +67,7 @@ class DockerRuntime:
             image = images.image_name(stack, base)
             self._held.enter_context(prefix.in_use(images.use_marker(image)))
             self._images[stack.name] = images.build_image(self._engine, stack, base, self._stop)
+            self._stack_mounts[stack.name] = images.fast_prefix(self._engine, image, self._stop)
         return Provenance(
             image=image,
             image_id=self._images[stack.name],
@@ -119,6 +121,7 @@ class DockerRuntime:
             working_dir=str(inside / "work"),
             environment=variables,
             mounts=[
+                *self._stack_mounts[cell.stack.name],
                 Mount(str(case), str(cell.case.folder), "bind", read_only=True),
                 Mount(str(probe / paths.PROBE.name), str(paths.PROBE), "bind", read_only=True),
                 Mount(str(inside), str(scratch), "bind"),
