@@ -131,7 +131,8 @@ def test_on_a_modern_card_no_cell_of_current_is_skipped():
     )
     cases = [case for case in catalog.cases() if "current" in case.spec.stacks]
     assert len(cases) >= 3
-    assert {Cell(case, "fixed", stack, 4, "gpu").skip_reason for case in cases} == {None}
+    cells = [Cell(case, "fixed", stack, max(case.spec.devices or [4]), "gpu") for case in cases]
+    assert {cell.skip_reason for cell in cells} == {None}
     assert fit.shortage(stack, 4, cards) is None
 
 

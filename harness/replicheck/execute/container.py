@@ -1,6 +1,7 @@
 """The docker runtime: a cell is a container of its stack's image."""
 
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -114,7 +115,6 @@ class DockerRuntime:
             "ulimits": [Ulimit(name="memlock", soft=-1, hard=-1)],  # for NCCL, as is the shm
             "shm_size": "1g",
         }
-        owner = scratch.stat()
         return self._engine.containers.create(
             self._images[cell.stack.name],
             entrypoint=[str(_PYTHON), "-m", "replicheck_probe", str(inside)],
@@ -126,7 +126,7 @@ class DockerRuntime:
                 Mount(str(probe / paths.PROBE.name), str(paths.PROBE), "bind", read_only=True),
                 Mount(str(inside), str(scratch), "bind"),
             ],
-            user=f"{owner.st_uid}:{owner.st_gid}",
+            user=f"{os.getuid()}:{os.getgid()}",
             network_mode="none",
             mem_limit=self._memory,
             memswap_limit=self._memory,
