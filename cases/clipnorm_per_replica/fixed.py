@@ -1,0 +1,25 @@
+"""The optimizer sums the replicas' gradients first, and clips the sum."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+from data import LEARNING_RATE, MAX_NORM
+from model import build, train
+
+import replicheck_probe
+
+
+class ClippedSGD(keras.optimizers.SGD):  # type: ignore[misc]
+    def apply(self, grads: Any, trainable_variables: Any = None) -> None:
+        replica = tf.distribute.get_replica_context()
+        clipped, _ = tf.clip_by_global_norm(replica.all_reduce("SUM", list(grads)), MAX_NORM)
+        # Keras sums over the replicas once more, so each hands in an equal share.
+        shares = [gradient / replica.num_replicas_in_sync for gradient in clipped]
+        super().apply(shares, trainable_variables)
+
+
+with tf.distribute.MirroredStrategy(replicheck_probe.devices()).scope():
+    model = build()
+    model.compile(ClippedSGD(LEARNING_RATE), "mse")
+train(model)
