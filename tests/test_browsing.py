@@ -1,6 +1,11 @@
 import subprocess
 import sys
 
+import pytest
+
+from replicheck.catalog.filters import matching
+from replicheck.catalog.folders import Catalog
+from replicheck.plan import with_tags
 from samples import RIGHT, ROOT, SUMMED, SUMMED_CASE
 
 
@@ -42,3 +47,22 @@ def test_a_title_in_any_script_is_shown_on_any_terminal(project):
     assert title in project.command("list", "--cases", "cases").stdout
     project.env["PYTHONIOENCODING"] = "ascii"
     assert r"\u640d" in project.command("list", "--cases", "cases").stdout
+
+
+@pytest.mark.parametrize(
+    ("framework", "symptom", "affects", "names"),
+    [
+        ("jax", None, [], "xmcgan"),
+        (None, "diverges", [], "simplernn"),
+        (None, "hangs", [], "wavenet"),
+        (None, "hangs", ["tensorflow==1.10.0"], ""),
+        (None, None, ["keras==2.2.0"], "seq2seq simplernn yolo"),
+        (None, None, ["keras==2.2.3"], "yolo"),
+        (None, None, ["keras==3.7.0"], ""),
+        (None, None, ["tensorflow-cpu == 2.22.0"], "bidaf wavenet xmcgan"),
+        (None, None, ["tensorflow==1.8.0", "keras==2.2.3"], "bidaf wavenet yolo"),
+    ],
+)
+def test_list_filters(framework, symptom, affects, names):
+    found = matching(with_tags(Catalog().cases(), ["core"]), framework, symptom, affects)
+    assert [case.name.split("_")[0] for case in found] == names.split()

@@ -11,6 +11,7 @@ from replicheck.catalog.versions import Ranges, can_hold_together, unmet
 from replicheck.errors import unknown
 
 MAX_DEVICES = 64
+SYMPTOMS = ("raises", "diverges", "hangs", "crashes")
 
 DeviceKind = Literal["cpu", "gpu"]
 Number = Annotated[float, Field(strict=True)]
@@ -141,7 +142,7 @@ class Expectation(Table):
 
     @model_validator(mode="after")
     def _one_symptom(self) -> Self:
-        _exactly_one(self, ("raises", "diverges", "hangs", "crashes"))
+        _exactly_one(self, SYMPTOMS)
         return self
 
     @property

@@ -93,13 +93,29 @@ def run(
 
 
 @app.command("list")
-def list_cases(tags: Tags = None, cases: CasesFolder = None) -> None:
-    """List the cases."""
+def list_cases(
+    tags: Tags = None,
+    framework: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this framework.")
+    ] = None,
+    symptom: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="raises, diverges (silent), hangs or crashes."),
+    ] = None,
+    affects: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PACKAGE==VERSION", help="Only bugs documented for this release."),
+    ] = None,
+    cases: CasesFolder = None,
+) -> None:
+    """List the cases. --symptom and --affects go by the repro, not by the wrong fixes."""
     from replicheck import plan
+    from replicheck.catalog import filters
     from replicheck.catalog.folders import Catalog
     from replicheck.cli import listing
 
-    listing.list_cases(plan.with_tags(Catalog(cases).cases(), tags or ()))
+    tagged = plan.with_tags(Catalog(cases).cases(), tags or ())
+    listing.list_cases(filters.matching(tagged, framework, symptom, affects or ()))
 
 
 @app.command()

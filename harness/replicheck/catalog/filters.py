@@ -1,0 +1,62 @@
+"""Picks cases by framework, by the symptom of their bug, and by the releases that have it."""
+
+from collections.abc import Mapping, Sequence
+
+from packaging.version import InvalidVersion, Version
+
+from replicheck.catalog.case import FRAMEWORK_PACKAGES, Case
+from replicheck.catalog.expectation import SYMPTOMS, Expectation
+from replicheck.catalog.versions import package_name, unmet
+from replicheck.errors import BadInput, unknown
+
+
+def matching(
+    cases: Sequence[Case], framework: str | None, symptom: str | None, affects: Sequence[str]
+) -> list[Case]:
+    if framework is not None and framework not in FRAMEWORK_PACKAGES:
+        raise BadInput(f"--framework: {unknown('framework', framework, FRAMEWORK_PACKAGES)}")
+    if symptom is not None and symptom not in SYMPTOMS:
+        raise BadInput(f"--symptom: {unknown('symptom', symptom, SYMPTOMS)}")
+    releases = _releases(affects, cases)
+
+    def shows(case: Case, expectation: Expectation) -> bool:
+        """One expectation must answer both: a bug can raise in one release, hang in another."""
+        return (
+            expectation.variant.startswith("repro")
+            and (symptom is None or getattr(expectation, symptom) is not None)
+            and (not releases or _holds_on(releases, case.requires, expectation.when))
+        )
+
+    return [
+        case
+        for case in cases
+        if framework in (None, case.spec.framework)
+        and (not (symptom or releases) or any(shows(case, e) for e in case.spec.expect))
+    ]
+
+
+def _holds_on(
+    releases: Mapping[str, str], requires: Mapping[str, str], when: Mapping[str, str]
+) -> bool:
+    """The case is about one of the packages, and no release named lies outside its ranges."""
+    return not releases.keys().isdisjoint(requires) and not any(
+        unmet({name: ranges[name] for name in ranges.keys() & releases.keys()}, releases)
+        for ranges in (requires, when)
+    )
+
+
+def _releases(pins: Sequence[str], cases: Sequence[Case]) -> dict[str, str]:
+    known = {name for case in cases for name in case.requires}.union(*FRAMEWORK_PACKAGES.values())
+    releases = {}
+    for pin in pins:
+        name, _, version = (part.strip() for part in pin.partition("=="))
+        try:
+            Version(version)
+        except InvalidVersion:
+            raise BadInput(f'--affects: "{pin}" is not one release, such as keras==3.7.0') from None
+        # An empty list for a misspelt name would read as "not affected".
+        if package_name(name) not in known:
+            raise BadInput(f"--affects: {unknown('package', name, known)}")
+        if releases.setdefault(package_name(name), version) != version:
+            raise BadInput(f"--affects: names two releases of {name}; give one")
+    return releases
