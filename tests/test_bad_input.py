@@ -127,6 +127,7 @@ def test_stack_toml(project, refusal, toml, message):
         ("run --runtime docker --base-image=-x", "is not the name of an image"),
         ("run --runtime docker --memory 8", '--memory: "8" is not a size'),
         (f"run --runtime docker --stack {sys.executable}", "is on this host; use --runtime local"),
+        ("run --devices 0 --devices 2", "--devices: 0 is not a device count"),
         ("run --devices 0", "--devices: 0 is not a device count"),
         ("run --devices 1,two", "--devices: 'two' is not a device count"),
         ("run --devices 1,,2", "--devices: '' is not a device count"),

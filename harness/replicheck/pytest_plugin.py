@@ -29,7 +29,7 @@ _NAME = "replicheck-run"
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("replicheck", "replicheck (each as in `replicheck run`)")
-    group.addoption("--replicheck-devices", metavar="N,N", default="1,2,4")
+    group.addoption("--replicheck-devices", metavar="N,N", action="append")
     group.addoption("--replicheck-stack", metavar="REF", action="append", default=[])
     group.addoption("--replicheck-runtime", choices=["local", "docker"], default="local")
     group.addoption("--replicheck-device-kind", choices=["cpu", "gpu"], default="cpu")

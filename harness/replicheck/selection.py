@@ -11,9 +11,10 @@ from replicheck.plan import Cell, plan
 from replicheck.venue import Venue
 
 
-def parse_devices(text: str, flag: str) -> list[int]:
+def parse_devices(texts: Sequence[str] | None, flag: str) -> list[int]:
+    """A flag that is repeated adds up; keeping the last would silently drop cells."""
     try:
-        parts = [part.strip() for part in text.split(",")]
+        parts = [part.strip() for part in ",".join(texts or ["1,2,4"]).split(",")]
         return sorted({device_count(int(p) if p.isdecimal() else p) for p in parts})
     except ValueError as error:
         raise BadInput(f"{flag}: {error}; write a list such as 1,2,4") from None

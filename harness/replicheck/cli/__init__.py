@@ -59,7 +59,9 @@ def run(
             help="A stack's name or an interpreter's path, in place of each case's own stacks.",
         ),
     ] = None,
-    devices: Annotated[str, typer.Option(metavar="N,N", help="Device counts.")] = "1,2,4",
+    devices: Annotated[
+        list[str] | None, typer.Option(metavar="N,N", help="Device counts. Default: 1,2,4.")
+    ] = None,
     runtime: RuntimeOption = "local",
     device_kind: DeviceKindOption = "cpu",
     base_image: BaseImage = None,
