@@ -40,9 +40,15 @@ def leftovers(engine):
         engine.api.remove_container(name, force=True)
 
 
-def values(run, cell):
-    with np.load(run.out / cell["values"]) as archive:
-        return {name: (archive[name].shape, archive[name].tobytes()) for name in archive.files}
+def assert_same_values(first, second, cell):
+    """Bit for bit, but for JAX on more than two devices: there two local runs differ too, by about
+    1e-7 of an array's largest value, as sums taken in another order do."""
+    rounding = 1e-6 if "jax" in cell["packages"] and cell["devices"] > 2 else 0
+    with np.load(first / cell["values"]) as ours, np.load(second / cell["values"]) as theirs:
+        assert ours.files == theirs.files
+        for name, wanted in theirs.items():
+            atol = rounding * np.abs(wanted).max()
+            np.testing.assert_allclose(ours[name], wanted, rtol=0, atol=atol, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +75,7 @@ def test_verdicts_and_values_are_those_of_a_local_run(
         for field in ("kind", "type", "blocked_in", "busy", "devices_found"):
             assert cell["outcome"].get(field) == twin["outcome"].get(field)
         if "values" in twin:
-            assert values(result, cell) == values(core_run, twin)
+            assert_same_values(result.out, core_run.out, cell)
     assert leftovers() == set()
 
 

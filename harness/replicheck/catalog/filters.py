@@ -47,7 +47,7 @@ def _holds_on(
 
 def _releases(pins: Sequence[str], cases: Sequence[Case]) -> dict[str, str]:
     known = {name for case in cases for name in case.requires}.union(*FRAMEWORK_PACKAGES.values())
-    releases = {}
+    releases: dict[str, str] = {}
     for pin in pins:
         name, _, version = (part.strip() for part in pin.partition("=="))
         try:
