@@ -11,7 +11,7 @@ test: $(INSTALLED)  ## the tests, the real core cases among them
 	$(BIN)/pytest -m "not slow"
 
 test-quick: $(INSTALLED)  ## the tests that need no stack
-	$(BIN)/pytest -m quick
+	$(BIN)/pytest -m quick -n 2
 
 test-all: $(INSTALLED)
 	$(BIN)/pytest
