@@ -15,6 +15,7 @@ from replicheck import selection
 from replicheck.catalog.case import Case
 from replicheck.catalog.expectation import SYMPTOMS
 from replicheck.catalog.folders import Catalog
+from replicheck.grouping import grouped
 from replicheck.plan import Cell
 from replicheck.provision.references import Resolver
 from replicheck.record import wording
@@ -40,11 +41,7 @@ def full_matrix() -> list[Cell]:
 
 
 def by_case(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
-    groups: dict[str, list[Cell]] = {}
-    for cell in cells:
-        if not cell.skip_reason:
-            groups.setdefault(cell.case.name, []).append(cell)
-    return groups
+    return grouped((cell for cell in cells if not cell.skip_reason), lambda cell: cell.case.name)
 
 
 def tables(cells: Sequence[Cell], verdicts: Mapping[str, str]) -> str:

@@ -85,14 +85,15 @@ class Project:
             cwd=self.folder,
             env=self.env,
             text=True,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
         )
 
-    def command(self, *arguments):
+    def command(self, *arguments, typed=""):
         process = self.start(*arguments)
-        stdout, stderr = process.communicate(timeout=1500)
+        stdout, stderr = process.communicate(typed, timeout=1500)
         assert "Traceback" not in stderr, stderr
         return Result(process.returncode, stdout, stderr)
 
@@ -100,14 +101,14 @@ class Project:
         self._runs += 1
         return self.folder / f"out{self._runs}"
 
-    def stored(self, command, *arguments):
+    def stored(self, command, *arguments, typed=""):
         out = self.new_out()
-        result = self.command(command, "--out", out, *arguments)
+        result = self.command(command, "--out", out, *arguments, typed=typed)
         result.out = out
         return result
 
-    def run(self, *arguments, cases="cases"):
-        return self.stored("run", *arguments, "--cases", cases)
+    def run(self, *arguments, cases="cases", typed=""):
+        return self.stored("run", *arguments, "--cases", cases, typed=typed)
 
     def own_home(self):
         """For a script that keeps the user's home. The built stacks stay where they are."""

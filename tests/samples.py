@@ -51,6 +51,8 @@ devices = [2, 4]
 diverges = { value = "gradient/step0", ratio = "devices" }
 """
 )
+# It adds a whole batch to a shard, which only one device can do.
+MISSHAPEN = RIGHT.replace("w = np.ones", "jax.numpy.ones(8) + shards[0, :, 0]\nw = np.ones")
 
 
 def cell(symptom="", *, devices=2, variant="repro", extra="", packages=None):

@@ -34,6 +34,14 @@ def test_every_cell_is_as_expected(project, case, stack, devices):
     assert "passed" in {v for (variant, _), v in result.verdicts.items() if variant == "fixed"}
 
 
+@pytest.mark.slow
+@pytest.mark.stacks
+@pytest.mark.parametrize("case", MATRIX)
+def test_every_case_passes_verify(project, case):
+    result = project.stored("verify", case, "--repeat", "2", "--cases", ROOT / "cases")
+    assert result.code == 0, result.stdout
+
+
 def test_the_table_of_results_is_in_step_with_the_cases():
     cells = results.full_matrix()
     expected = {cell.id: "reproduced" if cell.symptom else "passed" for cell in cells}

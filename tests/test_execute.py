@@ -14,7 +14,7 @@ import pytest
 import replicheck_probe
 from replicheck.catalog.case import load_case
 from replicheck.catalog.stack import Stack
-from replicheck.execute import supervise
+from replicheck.execute import watch
 from replicheck.execute.local import LocalRuntime
 from replicheck.execute.outcome import read_evidence
 from replicheck.execute.supervise import execute
@@ -191,7 +191,7 @@ def test_an_interpreter_that_cannot_start_is_an_error(run, tmp_path):
 
 def test_the_wait_for_gpus_counts_against_no_clock(run, tmp_path, monkeypatch):
     monkeypatch.setenv("REPLICHECK_LEASES", str(tmp_path / "leases"))
-    monkeypatch.setattr(supervise, "STARTUP_LIMIT", 1)
+    monkeypatch.setattr(watch, "STARTUP_LIMIT", 1)
     probe = tmp_path / "python"  # stands in for a probe that has found its GPU
     probe.write_text(
         '#!/bin/sh\ncd "$3"\necho {} > started.json\necho \'{"kind": "raised"}\' > report.json\n'

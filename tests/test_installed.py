@@ -69,6 +69,10 @@ def test_it_runs_from_any_folder(project, tmp_path_factory, source):
     project.case("sample", GUARD, fixed=apart + RIGHT)
     call(replicheck, "run", "--cases", "cases", "--devices", "2", cwd=project.folder)
 
+    call(replicheck, "new", "fresh", "--framework", "jax", "--cases", "cases", cwd=project.folder)
+    assert "mesh" in (project.cases / "fresh/repro.py").read_text()
+    assert subprocess.run([replicheck, "new", "fresh"], capture_output=True).returncode == 2
+
     relock = subprocess.run([replicheck, "stacks", "lock", "jax"], capture_output=True, text=True)
     assert relock.returncode == 2
     assert files(site / "replicheck/bundled") == before

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
+from replicheck.authoring import review
 from replicheck.catalog import expectation
-from replicheck.catalog.case import CaseFile
+from replicheck.catalog.case import CaseFile, PastedError, SearchHints
 from replicheck.catalog.folders import Catalog
 from replicheck.catalog.lock import read_lock
 from replicheck.catalog.stack import GpuBuild, StackFile
@@ -49,6 +50,12 @@ def test_a_case_tells_its_story(case):
     assert {"Symptom", "Cause", "Fix", "How the miniature departs from the report"} <= set(headings)
 
 
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_case_passes_the_part_of_verify_that_needs_no_run(case):
+    checks = [check for check in review.review(case, [], []) if check.name == "text"]
+    assert [check.status for check in checks] == ["ok"]
+
+
 @pytest.mark.parametrize("stack", Catalog().stack_folders, ids=lambda stack: stack.name)
 def test_locks_are_fresh_and_name_no_host(stack):
     assert set(stack.folder.glob("*.lock.json")) == set(stack.recipes())
@@ -77,6 +84,8 @@ def test_the_schema_is_in_step():
     ("page", "table"),
     [
         ("cases.md", CaseFile),
+        ("cases.md", SearchHints),
+        ("cases.md", PastedError),
         ("cases.md", expectation.Expectation),
         ("cases.md", expectation.Raises),
         ("cases.md", expectation.Diverges),

@@ -9,6 +9,7 @@ from replicheck.catalog.stack import Stack
 from replicheck.catalog.waivers import Quarantine
 from replicheck.errors import MachineTrouble
 from replicheck.execute import supervise
+from replicheck.execute.attendance import UNATTENDED, Attendance
 from replicheck.execute.outcome import LOG, OUTCOME, VALUES, Evidence, Values, read_evidence
 from replicheck.execute.runtime import download_sizes
 from replicheck.gpus import fit
@@ -27,6 +28,7 @@ class Policy:
     repeat: int = 1
     retries: int = 0
     quarantine: Sequence[Quarantine] = ()
+    attendance: Attendance = UNATTENDED
 
 
 class Runner:
@@ -176,7 +178,7 @@ class Runner:
             supervise.not_executed(failure, folder)
         else:
             gpus = [card.uuid for card in fit.fitting(cell.stack, self._venue.inventory)]
-            supervise.execute(cell, self.runtime, gpus, folder, self._stop)
+            supervise.execute(cell, self.runtime, gpus, folder, self._stop, self._policy.attendance)
 
     def _judge(
         self, cell: Cell, folders: list[Path], reference: Evidence

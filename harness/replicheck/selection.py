@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from packaging.version import Version
+
 from replicheck.catalog.case import Case
 from replicheck.catalog.expectation import device_count
 from replicheck.catalog.stack import Stack
-from replicheck.errors import BadInput
+from replicheck.errors import BadInput, MachineTrouble
 from replicheck.gpus.fit import on_these_cards
 from replicheck.plan import Cell, plan
 from replicheck.provision.references import Resolver
@@ -44,3 +46,33 @@ def select(
         return [on_these_cards(s, venue.inventory) for s in catalog.default_stacks(case, kind)]
 
     return plan([(case, chosen or defaults(case)) for case in cases], variants, devices, kind)
+
+
+def case_counts(case: Case) -> list[int]:
+    """Every device count that the case speaks of."""
+    expected = (count for expectation in case.spec.expect for count in expectation.devices or ())
+    return sorted({*(case.spec.devices or (1, 2, 4)), *expected})
+
+
+def one_cell(
+    resolver: Resolver,
+    name: str,
+    stack: str | None,
+    variant: str | None,
+    devices: int | None,
+    venue: Venue,
+) -> Cell:
+    """What is left open goes to a cell that fails: on the newest stack, and on few devices."""
+    (case,) = resolver.catalog.cases([name])
+    counts = [devices] if devices else case_counts(case)
+    variants = [variant or case.variants[0]]
+    cells = select(resolver, [case], [stack] if stack else [], variants, counts, venue)
+    if not (runnable := [cell for cell in cells if not cell.skip_reason]):
+        is_users_choice = cells[0].count_refused or not cells[0].stack.unavailable
+        raise (BadInput if is_users_choice else MachineTrouble)(cells[0].skip_reason)
+
+    def preference(cell: Cell) -> tuple[object, ...]:
+        versions = [Version(cell.stack.packages[name]) for name in case.turns_on]
+        return bool(cell.symptom), cell.devices > 1, versions, -cell.devices
+
+    return max(runnable, key=preference)

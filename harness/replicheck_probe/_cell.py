@@ -72,7 +72,7 @@ class Cell:
         if isinstance(self.adapter, ScriptAdapter):
             return self.adapter.run_script()
         script = self.request["script"]
-        sys.argv = [script]
+        sys.argv = [script, *self.request.get("arguments", ())]
         sys.path.insert(0, os.path.dirname(script))
         return runpy.run_path(script, run_name="__main__")
 
@@ -139,6 +139,8 @@ class Cell:
             self.values.save(self.host.path("values.npz"))
             self.host.write("report.json", report)
             status = 0
+            if kind == "raised" and error is not None and self.host.has("keys"):
+                self._debug(error)
             if "rank" in self.request:
                 threading.Event().wait()  # the job ends its ranks together
         except BaseException as failure:
@@ -147,6 +149,16 @@ class Cell:
         finally:
             # A framework's own teardown is slow, can hang, and is no part of any case.
             os._exit(status)
+
+    def _debug(self, error: BaseException) -> None:
+        """After the report, so that nothing typed here can change the outcome."""
+        import pdb
+
+        with contextlib.suppress(BaseException), open(self.host.path("keys")) as keys:
+            self.host.write("paused.json", {})
+            debugger = pdb.Pdb(stdin=keys, stdout=sys.__stdout__, nosigint=True)
+            debugger.reset()
+            debugger.interaction(None, error.__traceback__)
 
 
 def _log(error: BaseException) -> None:

@@ -8,6 +8,8 @@ stack.txt     every thread's Python stack, written on SIGUSR1
 replay.npz    of a user's script: the weights and batches to replay; written if it is not there
 values.npz    what the script recorded
 report.json   how it ended; written last
+keys          with --pdb: a named pipe that carries what the user types
+paused.json   the debugger has stopped the cell, and no deadline counts any more
 """
 
 import json

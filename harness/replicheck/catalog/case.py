@@ -9,10 +9,10 @@ from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictInt, model_validator
+from pydantic import AfterValidator, Field, StrictInt, model_validator
 
 from replicheck.catalog import tomlfile
-from replicheck.catalog.expectation import DeviceCounts, Expectation, Number
+from replicheck.catalog.expectation import DeviceCounts, Expectation, Number, Pattern
 from replicheck.catalog.tomlfile import FieldError, Format, Table, one_of
 from replicheck.catalog.versions import Ranges, can_hold_together
 from replicheck.errors import BadInput, unknown
@@ -33,6 +33,25 @@ REFERENCE = "reference"
 MAX_PROCESSES = 8
 
 
+def _has_words(text: str) -> str:
+    if len(re.findall("[A-Za-z]", text)) < 8:
+        raise ValueError(f'"{text}" would be found in any log; quote more of the message')
+    return text
+
+
+class PastedError(Table):
+    """An error as it stands in other people's logs."""
+
+    text: Annotated[str, AfterValidator(_has_words)]
+    context: Pattern | None = None
+    red_herring: Annotated[str, Field(min_length=1)] | None = None
+
+
+class SearchHints(Table):
+    words: str = ""
+    errors: tuple[PastedError, ...] = ()
+
+
 class CaseFile(Table):
     format: Format
     title: Annotated[str, Field(min_length=1)]
@@ -48,7 +67,9 @@ class CaseFile(Table):
     rtol: Annotated[Number, Field(ge=0, lt=1)] | None = None
     atol: Annotated[Number, Field(ge=0)] | None = None
     tolerance_reason: str = ""
+    one_device_reason: str = ""
     expect: tuple[Expectation, ...] = ()
+    search: SearchHints = Field(default_factory=SearchHints)
 
     @model_validator(mode="after")
     def _tolerance_has_a_reason(self) -> Self:

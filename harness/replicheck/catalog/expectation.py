@@ -149,6 +149,17 @@ class Expectation(Table):
     def symptom(self) -> Symptom:
         return next(s for s in (self.raises, self.diverges, self.hangs, self.crashes) if s)
 
+    @property
+    def cells(self) -> str:
+        words = [self.variant]
+        if self.devices:
+            words.append(f"on {', '.join(map(str, self.devices))} devices")
+        if self.device_kind:
+            words.append(f"({self.device_kind})")
+        if self.when:
+            words.append("with " + " and ".join(k + v for k, v in self.when.items()))
+        return " ".join(words)
+
     def covers(
         self, variant: str, devices: int, device_kind: DeviceKind, packages: Mapping[str, str]
     ) -> bool:

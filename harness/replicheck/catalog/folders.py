@@ -15,15 +15,21 @@ from replicheck.paths import BUILT_IN, shown
 class Catalog:
     """The built-in cases or those of one folder, and the built-in stacks plus those beside it."""
 
-    def __init__(self, cases_folder: Path | None = None) -> None:
+    def __init__(self, cases_folder: Path | None = None, *, may_be_new: bool = False) -> None:
         self.cases_folder = (cases_folder or BUILT_IN / "cases").resolve()
         self._resolved: dict[tuple[str, DeviceKind], Stack] = {}
-        if not self.cases_folder.is_dir():
+        if not self.cases_folder.is_dir() and (self.cases_folder.exists() or not may_be_new):
             raise BadInput(f"--cases: {shown(self.cases_folder)} is not a folder")
         if (self.cases_folder / "case.toml").exists():
             raise BadInput(
                 f"--cases: {shown(self.cases_folder)} is one case; name the folder that holds it"
             )
+
+    @property
+    def flags(self) -> list[str]:
+        """What a command needs to find these cases again."""
+        is_built_in = self.cases_folder == BUILT_IN / "cases"
+        return [] if is_built_in else ["--cases", shown(self.cases_folder)]
 
     def cases(self, names: Sequence[str] = ()) -> list[Case]:
         """The named cases, or all. A fault in a case that is not named stops nothing."""

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from replicheck.cli import upgrading
+from replicheck.cli import contributing, upgrading
 from replicheck.cli.options import (
     BaseImage,
     CaseNames,
@@ -34,6 +34,7 @@ app = typer.Typer(
 )
 stacks_app = typer.Typer(help="List, lock, build and prune stacks.", no_args_is_help=True)
 app.add_typer(upgrading.commands)
+app.add_typer(contributing.commands)
 app.add_typer(stacks_app, name="stacks")
 
 StackNames = Annotated[list[str] | None, typer.Argument(metavar="[STACK]...", help="Default: all.")]
@@ -88,9 +89,16 @@ def run(
     quarantine: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Flaky cells that may not fail the run.")
     ] = None,
+    streams: Annotated[
+        bool, typer.Option("-s", help="Show each cell's output as it comes, one cell at a time.")
+    ] = False,
+    pdb: Annotated[
+        bool, typer.Option("--pdb", help="As -s, and open the debugger where a cell raises.")
+    ] = False,
 ) -> None:
     """Run cases and judge each cell. --tag, --variant and --stack may be repeated."""
     from replicheck.cli import running
+    from replicheck.execute.attendance import Attendance
     from replicheck.record.model import Request
 
     given = {
@@ -101,7 +109,9 @@ def run(
     }
     paths = {"cases": cases, "failed": failed, "skipped": skipped}
     given |= {name: str(path.absolute()) for name, path in paths.items() if path}
-    handling = running.Handling(jobs, out, retries, quarantine, resume)
+    handling = running.Handling(
+        jobs, out, retries, quarantine, resume, Attendance(streams or pdb, pdb)
+    )
     raise typer.Exit(running.run(Request(**given), given, handling))
 
 

@@ -1,11 +1,11 @@
 """The end of a run: what needs attention, then the grid of case x variant x stack x devices."""
 
-from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 
 from rich.table import Table
 
 from replicheck.cli.terminal import out, plain, say, table
+from replicheck.grouping import grouped
 from replicheck.judge.verdict import FINDINGS
 from replicheck.record import wording
 from replicheck.record.model import CellRecord, Run
@@ -26,7 +26,7 @@ def print_run(run: Run, folder: Path) -> None:
             _explain(run, [cell], folder)
     # One failed download or one missing lock is the reason for many cells.
     unjudged = (cell for cell in everything if cell.verdict in ("error", "skipped"))
-    for alike in _grouped(unjudged, lambda cell: (cell.verdict, cell.reason)):
+    for alike in grouped(unjudged, lambda cell: (cell.verdict, cell.reason)).values():
         _explain(run, alike, folder)
     out.print(_grid(run))
     out.print()
@@ -34,15 +34,6 @@ def print_run(run: Run, folder: Path) -> None:
         say(out, line)
     say(out, wording.summary(run), "bold green" if run.exit_code == 0 else "bold red")
     say(out, wording.record_line(folder))
-
-
-def _grouped(
-    cells: Iterable[CellRecord], key: Callable[[CellRecord], Hashable]
-) -> Iterable[list[CellRecord]]:
-    groups: dict[Hashable, list[CellRecord]] = {}
-    for cell in cells:
-        groups.setdefault(key(cell), []).append(cell)
-    return groups.values()
 
 
 def _stack_label(run: Run, cell: CellRecord) -> str:
@@ -63,9 +54,9 @@ def _explain(run: Run, alike: list[CellRecord], folder: Path) -> None:
 def _grid(run: Run) -> Table:
     columns = sorted({(cell.device_kind, cell.devices) for cell in run.cells})
     grid = table("case / variant", "stack", *(f"{count} {kind}" for kind, count in columns))
-    for of_case in _grouped(run.cells, lambda cell: cell.case):
+    for of_case in grouped(run.cells, lambda cell: cell.case).values():
         grid.add_row(plain(of_case[0].case, "bold"))
-        for row in _grouped(of_case, lambda cell: (cell.variant, cell.stack)):
+        for row in grouped(of_case, lambda cell: (cell.variant, cell.stack)).values():
             verdicts = {(cell.device_kind, cell.devices): cell.verdict for cell in row}
             grid.add_row(
                 plain(f"  {row[0].variant}"),

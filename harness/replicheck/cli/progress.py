@@ -16,15 +16,16 @@ _BUILDS_AT_ONCE = 2
 
 
 @contextlib.contextmanager
-def steps(title: str, total: int) -> Iterator[Callable[[str, bool], None]]:
+def steps(title: str, total: int, bar: bool = True) -> Iterator[Callable[[str, bool], None]]:
     """Yields the function to call after each step, with a line and whether it is bad news."""
     columns = (TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=err, disable=not err.is_terminal) as progress:
+    bar = bar and err.is_terminal
+    with Progress(*columns, console=err, disable=not bar) as progress:
         task = progress.add_task(title, total=total)
 
         def done(line: str, bad: bool) -> None:
             progress.advance(task)
-            if bad or not err.is_terminal:
+            if bad or not bar:
                 say(err, f"[{progress.tasks[0].completed:.0f}/{total}] {line}")
 
         yield done

@@ -12,6 +12,7 @@ from replicheck.cli import grid
 from replicheck.cli.session import Settings, session
 from replicheck.cli.terminal import err, out, say
 from replicheck.errors import BadInput
+from replicheck.execute.attendance import Attendance
 from replicheck.paths import shown
 from replicheck.plan import Cell
 from replicheck.provision.references import Resolver
@@ -33,6 +34,7 @@ class Handling:
     retries: int
     quarantine: Path | None
     resume: bool
+    attendance: Attendance
 
 
 def run(request: Request, given: Collection[str], handling: Handling) -> int:
@@ -52,11 +54,13 @@ def run(request: Request, given: Collection[str], handling: Handling) -> int:
             return read_run(earlier)[0].exit_code if request.failed else 0
     else:
         cells, shard = _selected(request)
+    _check_attendance(handling, request, cells)
+    quarantine = _quarantine(handling.quarantine, request)
     settings = Settings(
         _venue(request),
-        handling.jobs,
+        1 if handling.attendance.streams else handling.jobs,
         handling.out,
-        Policy(request.repeat, handling.retries, _quarantine(handling.quarantine, request)),
+        Policy(request.repeat, handling.retries, quarantine, handling.attendance),
         resume=handling.resume,
         origin={} if resumes else {"request": request, "shard": shard},
     )
@@ -65,6 +69,15 @@ def run(request: Request, given: Collection[str], handling: Handling) -> int:
     finished = running.store.read()
     grid.print_run(finished, running.store.folder)
     return finished.exit_code
+
+
+def _check_attendance(handling: Handling, request: Request, cells: Sequence[Cell]) -> None:
+    flag = "--pdb" if handling.attendance.debugs else "-s"
+    if handling.attendance.streams and (request.executor != "local" or (handling.jobs or 1) > 1):
+        raise BadInput(f"{flag}: runs one cell at a time, here; leave out --jobs and --executor")
+    for cell in cells if handling.attendance.debugs else ():
+        if cell.ranks:
+            raise BadInput(f"--pdb: {cell.case.name} is a job of several processes; use -s")
 
 
 def _venue(request: Request) -> Venue:

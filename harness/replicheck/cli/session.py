@@ -15,6 +15,7 @@ from replicheck.catalog.script import Script
 from replicheck.check.files import Snapshot
 from replicheck.check.matches import matching_cases
 from replicheck.cli import progress
+from replicheck.grouping import grouped
 from replicheck.judge.verdict import AS_EXPECTED
 from replicheck.plan import Cell, references
 from replicheck.record.model import CellRecord
@@ -53,7 +54,8 @@ class Session:
         due = [cell for cell in cells if not cell.skip_reason]
         of_cases = [cell for cell in due if not isinstance(cell.case, Script)]
         of_scripts = [cell for cell in due if isinstance(cell.case, Script)]
-        with progress.steps("cells ", sum(not cell.is_reference for cell in due)) as done:
+        bar = not self._settings.policy.attendance.streams
+        with progress.steps("cells ", sum(not cell.is_reference for cell in due), bar) as done:
             for record in itertools.chain(self._cases(of_cases), self._scripts(of_scripts)):
                 done(f"{record.verdict:10} {record.id}", record.verdict not in AS_EXPECTED)
 
@@ -73,10 +75,7 @@ class Session:
 
     def _scripts(self, cells: Sequence[Cell]) -> Iterator[CellRecord]:
         """One process at a time, since they all work in the user's folder."""
-        groups: dict[str, list[Cell]] = {}
-        for cell in cells:
-            groups.setdefault(cell.reference.id, []).append(cell)
-        for group in groups.values():
+        for group in grouped(cells, lambda cell: cell.reference.id).values():
             script = group[0].case
             assert isinstance(script, Script)
             if script.name not in self._snapshots:

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import shutil
 import signal
+import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -23,6 +25,7 @@ from replicheck.errors import MachineTrouble
 from replicheck.execute.environment import environment
 from replicheck.execute.log import CappedLog
 from replicheck.execute.runtime import Provenance, write_request
+from replicheck.execute.shell import for_shell, shell_command
 from replicheck.gpus.leases import Lease
 from replicheck.plan import Cell
 from replicheck.provision import prefix
@@ -98,7 +101,27 @@ class DockerRuntime:
                 if running:
                     running.drain()
 
-    def create(self, cell: Cell, scratch: Path, lease: Lease) -> Container:
+    @contextlib.contextmanager
+    def start_shell(
+        self, cell: Cell, scratch: Path, lease: Lease, command: Sequence[str]
+    ) -> Iterator["subprocess.Popen[bytes]"]:
+        # The SDK hands over a bare socket; the command also looks after the terminal.
+        if not (docker := shutil.which("docker")):
+            raise MachineTrouble("a shell in a container needs the `docker` command; install it")
+        with engine_errors("running the container"):
+            if lease.uuids:
+                sweep(self._engine)
+            container = self.create(cell, scratch, lease, command)
+            try:
+                with subprocess.Popen([docker, "start", "-ai", str(container.id)]) as client:
+                    yield client
+            finally:
+                with contextlib.suppress(NotFound):
+                    container.remove(force=True)
+
+    def create(
+        self, cell: Cell, scratch: Path, lease: Lease, shell: Sequence[str] | None = None
+    ) -> Container:
         case, inside, probe = (
             _INSIDE / "cases" / cell.case.name,
             _INSIDE / "cell",
@@ -120,11 +143,21 @@ class DockerRuntime:
             "ulimits": [Ulimit(name="memlock", soft=-1, hard=-1)],  # for NCCL, as is the shm
             "shm_size": "1g",
         }
+        program: dict[str, Any] = {
+            "entrypoint": [str(_PYTHON), "-m", "replicheck_probe", str(inside)],
+            "working_dir": str(inside / "work"),
+            "environment": variables,
+        }
+        if shell is not None:
+            program = {
+                "entrypoint": shell_command(shell),
+                "working_dir": str(case),
+                "environment": for_shell(cell, variables, _PYTHON, scratch, inside),
+                "stdin_open": True,
+                "tty": os.isatty(0) and os.isatty(1),
+            }
         return self._engine.containers.create(
             self._images[cell.stack.name],
-            entrypoint=[str(_PYTHON), "-m", "replicheck_probe", str(inside)],
-            working_dir=str(inside / "work"),
-            environment=variables,
             mounts=[
                 *self._stack_mounts[cell.stack.name],
                 *own,
@@ -142,6 +175,7 @@ class DockerRuntime:
             labels={OWNER_LABEL: Owner.this_process().label, "replicheck.cell": cell.id},
             log_config=LogConfig(type="none"),  # the engine's log has no bound
             use_config_proxy=False,
+            **program,
             **(for_gpus if lease.uuids else {}),
         )
 

@@ -20,6 +20,10 @@ _ON_GPUS = {
 }
 
 
+def inherited() -> dict[str, str]:
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ}
+
+
 def environment(
     cell: Cell,
     lease: Lease,
@@ -32,8 +36,7 @@ def environment(
 
     A user's script keeps the user's home, with its dataset caches, unless `home` is given.
     """
-    variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    variables |= {
+    variables = inherited() | {
         "PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin",
         "HOME": str(scratch / "home"),
         "TMPDIR": str(scratch / "tmp"),

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -17,6 +17,7 @@ from replicheck.catalog.stack import Stack
 from replicheck.execute.environment import environment
 from replicheck.execute.log import CappedLog
 from replicheck.execute.runtime import Provenance, write_request
+from replicheck.execute.shell import for_shell, shell_command
 from replicheck.gpus.leases import Lease
 from replicheck.plan import Cell
 from replicheck.provision import prefix
@@ -45,16 +46,7 @@ class LocalRuntime:
     def start(
         self, cell: Cell, scratch: Path, log: CappedLog, lease: Lease
     ) -> Iterator["_Process"]:
-        python = self._pythons[cell.stack.name]
-        # Once installed, the probe lies in the host's site-packages, which a cell must not see.
-        (scratch / "probe").mkdir()
-        (scratch / "probe" / paths.PROBE.name).symlink_to(paths.PROBE)
-        write_request(cell, scratch, cell.case.folder)
-        variables = environment(cell, lease, python, scratch, scratch / "probe")
-        # A stack that locks its own CUDA must not find the host's first.
-        brings_cuda = cell.stack.gpu and not cell.stack.gpu.base_image
-        if lease.uuids and not brings_cuda and "LD_LIBRARY_PATH" in os.environ:
-            variables["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+        python, variables = self._furnish(cell, scratch, lease)
         with subprocess.Popen(
             [python, "-m", "replicheck_probe", scratch],
             cwd=scratch / "work",
@@ -71,8 +63,32 @@ class LocalRuntime:
             finally:
                 process.end()
 
+    def start_shell(
+        self, cell: Cell, scratch: Path, lease: Lease, command: Sequence[str]
+    ) -> "subprocess.Popen[bytes]":
+        python, variables = self._furnish(cell, scratch, lease)
+        return subprocess.Popen(
+            shell_command(command),
+            cwd=cell.case.folder,
+            env=for_shell(cell, variables, python, scratch, scratch),
+            pass_fds=lease.descriptors,
+        )
+
     def close(self) -> None:
         self._held.close()
+
+    def _furnish(self, cell: Cell, scratch: Path, lease: Lease) -> tuple[Path, dict[str, str]]:
+        python = self._pythons[cell.stack.name]
+        # Once installed, the probe lies in the host's site-packages, which a cell must not see.
+        (scratch / "probe").mkdir()
+        (scratch / "probe" / paths.PROBE.name).symlink_to(paths.PROBE)
+        write_request(cell, scratch, cell.case.folder)
+        variables = environment(cell, lease, python, scratch, scratch / "probe")
+        # A stack that locks its own CUDA must not find the host's first.
+        brings_cuda = cell.stack.gpu and not cell.stack.gpu.base_image
+        if lease.uuids and not brings_cuda and "LD_LIBRARY_PATH" in os.environ:
+            variables["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+        return python, variables
 
 
 class _Process:

@@ -1,17 +1,21 @@
 """A cell's log, which keeps the start and the end of any amount of output."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 HEAD_BYTES = TAIL_BYTES = 512 * 1024
 
 
 class CappedLog:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, echo: Callable[[bytes], None] | None = None) -> None:
+        self._echo = echo
         self._file = path.open("wb", buffering=0)
         self._received = 0
         self._tail = bytearray()
 
     def write(self, data: bytes) -> None:
+        if self._echo:
+            self._echo(data)
         room = max(0, HEAD_BYTES - self._received)
         self._received += len(data)
         self._file.write(data[:room])

@@ -1,7 +1,8 @@
 """What a runtime provides: somewhere to start the probe, and a handle on it."""
 
 import json
-from collections.abc import Iterable
+import subprocess
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path, PurePath
 from typing import Protocol, TypedDict
@@ -44,6 +45,11 @@ class Runtime(Protocol):
         self, cell: Cell, scratch: Path, log: CappedLog, lease: Lease
     ) -> AbstractContextManager[Running]:
         """Start the cell. When the block ends, nothing of it is left running."""
+
+    def start_shell(
+        self, cell: Cell, scratch: Path, lease: Lease, command: Sequence[str]
+    ) -> AbstractContextManager["subprocess.Popen[bytes]"]:
+        """Start a shell, or `command`, on this terminal and in the case's folder."""
 
     def close(self) -> None: ...
 

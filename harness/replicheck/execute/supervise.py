@@ -1,38 +1,33 @@
-"""The one way to run a cell: start it, hold it to its deadline, and store the outcome."""
+"""The one way to run a cell: start it, watch it, and store the outcome."""
 
 import contextlib
-import json
 import os
-import re
 import shutil
-import signal
 import tempfile
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from replicheck.catalog.script import Script
 from replicheck.errors import MachineTrouble
+from replicheck.execute.attendance import UNATTENDED, Attendance, keyboard
 from replicheck.execute.log import CappedLog
 from replicheck.execute.outcome import LOG, OUTCOME, REPLAY, VALUES, Outcome
-from replicheck.execute.runtime import Running, Runtime
+from replicheck.execute.runtime import Runtime
+from replicheck.execute.watch import Watch, stack_text
 from replicheck.gpus import leases
 from replicheck.gpus.leases import Lease
 from replicheck.paths import write_atomically
 from replicheck.plan import Cell
-from replicheck.stopping import Stopped
-
-STARTUP_LIMIT = 300.0
-_POLL = 0.02
-# A cell that used more than this share of a core just before its deadline is slow, not blocked.
-_BUSY_SHARE = 0.03
-_BUSY_WINDOW = 2.0
 
 
 def execute(
-    cell: Cell, runtime: Runtime, gpus: Sequence[str], folder: Path, stop: threading.Event
+    cell: Cell,
+    runtime: Runtime,
+    gpus: Sequence[str],
+    folder: Path,
+    stop: threading.Event,
+    attendance: Attendance = UNATTENDED,
 ) -> None:
     """Leave the cell's outcome, log and values in `folder`, or raise Stopped.
 
@@ -42,18 +37,20 @@ def execute(
     lease = Lease()
     try:
         with contextlib.ExitStack() as held:
-            log = held.enter_context(contextlib.closing(CappedLog(folder / LOG)))
+            log = held.enter_context(contextlib.closing(CappedLog(folder / LOG, attendance.echo)))
+            attendance.echo(f"\n==== {cell.id}\n".encode())
             if cell.device_kind == "gpu" and cell.uses_framework:
                 lease = held.enter_context(leases.lease(gpus, cell.devices, stop))
-            scratch = held.enter_context(_scratch())
+            scratch = held.enter_context(scratch_folder())
             replay = cell.case.replay if isinstance(cell.case, Script) else None
             if replay and replay.exists():
                 os.link(replay, scratch / REPLAY)  # both are in the temporary folder
+            keys = held.enter_context(keyboard(scratch)) if attendance.debugs else None
             try:
                 with runtime.start(cell, scratch, log, lease) as running:
-                    outcome = _Watch(running, scratch, stop).until_end(cell.case.spec.deadline)
+                    outcome = Watch(running, scratch, stop, keys).until_end(cell.case.spec.deadline)
             finally:
-                if stack := _stack_text(scratch):
+                if stack := stack_text(scratch):
                     log.write(f"\n[replicheck: stopped the cell here]\n{stack}".encode())
             if replay and not replay.exists() and (scratch / REPLAY).exists():
                 os.link(scratch / REPLAY, replay)
@@ -68,7 +65,7 @@ def execute(
 
 
 @contextlib.contextmanager
-def _scratch() -> Iterator[Path]:
+def scratch_folder() -> Iterator[Path]:
     """The folder shared with the probe. It reads `lifeline` to learn that the host has died."""
     with tempfile.TemporaryDirectory(prefix="replicheck-", ignore_cleanup_errors=True) as name:
         scratch = Path(name).resolve()
@@ -87,102 +84,3 @@ def not_executed(reason: str, folder: Path) -> None:
 
 def store(outcome: Outcome, folder: Path) -> None:
     write_atomically(folder / OUTCOME, outcome.model_dump_json(indent=1, exclude_none=True))
-
-
-class _Watch:
-    def __init__(self, running: Running, scratch: Path, stop: threading.Event) -> None:
-        self._running = running
-        self._scratch = scratch
-        self._stop = stop
-
-    def until_end(self, deadline: float) -> Outcome:
-        try:
-            return self._observe(deadline)
-        except (Stopped, KeyboardInterrupt):
-            self._take_stack()
-            raise
-
-    def _observe(self, deadline: float) -> Outcome:
-        began = time.monotonic()
-        marker = self._scratch / "started.json"
-        status = self._wait(STARTUP_LIMIT, or_until=marker)
-        if not marker.exists():
-            return self._failed_start(status)
-        started = time.monotonic()
-        window = min(_BUSY_WINDOW, deadline / 2)
-        status = self._wait(deadline - window)
-        if status is None:
-            used = self._running.cpu_seconds()
-            status = self._wait(window)
-        if status is None:
-            busy = self._running.cpu_seconds() - used > _BUSY_SHARE * window
-            ending = self._hung(deadline, busy)
-        else:
-            ending = self._ended(status)
-        return Outcome(
-            **_read(marker) | _read(self._scratch / "devices.json") | ending,
-            startup_seconds=round(started - began, 3),
-            seconds=round(time.monotonic() - started, 3),
-        )
-
-    def _wait(self, seconds: float, or_until: Path | None = None) -> int | None:
-        until = time.monotonic() + seconds
-        while (status := self._running.wait(_POLL)) is None:
-            if self._stop.is_set():
-                raise Stopped
-            if time.monotonic() >= until or (or_until and or_until.exists()):
-                break
-        return status
-
-    def _failed_start(self, status: int | None) -> Outcome:
-        if status is None:
-            self._take_stack()
-            cause = f"it was not ready after {STARTUP_LIMIT:g} s"
-        else:
-            ending = self._ended(status)
-            cause = ": ".join(filter(None, (ending.get("type"), ending["message"])))
-        return Outcome(kind="error", message=f"the stack failed before the script began: {cause}")
-
-    def _ended(self, status: int) -> dict[str, Any]:
-        report = _read(self._scratch / "report.json")
-        if report and (status == 0 or report["kind"] == "error"):
-            return report
-        if status >= 0:
-            return {"kind": "crashed", "message": f"exited with status {status} and no report"}
-        name = next((s.name for s in signal.Signals if s == -status), f"signal {-status}")
-        return {"kind": "crashed", "signal": name, "message": f"was killed by {name}"}
-
-    def _hung(self, deadline: float, busy: bool) -> dict[str, Any]:
-        self._take_stack()
-        # faulthandler lists the main thread last.
-        main_thread = _stack_text(self._scratch).rpartition("most recent call first")[2]
-        frames = re.findall(r'^  File "(.*)", line \S+ in (.+)$', main_thread, re.MULTILINE)
-        own = re.compile(r"runpy|replicheck_probe/")
-        return {
-            "kind": "hung",
-            "message": f"did not end within {deadline:g} s",
-            "blocked_in": [function for file, function in frames if not own.search(file)],
-            "busy": busy,
-        }
-
-    def _take_stack(self) -> None:
-        """Wait, for 2 s at most, until the stack is written and has stopped growing."""
-        if not (self._scratch / "stack.txt").exists():
-            return  # the probe is not listening yet
-        self._running.ask_for_stack()
-        seen = ""
-        for _ in range(20):
-            ended = self._running.wait(0.1) is not None
-            text = _stack_text(self._scratch)
-            if ended or (text and text == seen):
-                return
-            seen = text
-
-
-def _read(path: Path) -> dict[str, Any]:
-    return dict(json.loads(path.read_bytes())) if path.exists() else {}
-
-
-def _stack_text(scratch: Path) -> str:
-    path = scratch / "stack.txt"
-    return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""

@@ -14,6 +14,7 @@ from pathlib import Path
 from replicheck.errors import MachineTrouble
 from replicheck.execute import supervise
 from replicheck.execute.outcome import OUTCOME, Outcome
+from replicheck.execute.watch import STARTUP_LIMIT
 from replicheck.fleet import job
 from replicheck.fleet.job import Visit
 from replicheck.plan import Cell
@@ -72,7 +73,7 @@ class Fleet:
 
     def _submit(self, cell: Cell, folder: Path) -> "submitit.Job[Visit]":
         executor = submitit.SlurmExecutor(self._folder, max_num_timeout=0)
-        seconds = cell.case.spec.deadline + supervise.STARTUP_LIMIT + _BUILD_SECONDS
+        seconds = cell.case.spec.deadline + STARTUP_LIMIT + _BUILD_SECONDS
         executor.update_parameters(
             job_name=self._name,
             time=math.ceil(seconds / 60),

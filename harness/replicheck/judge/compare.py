@@ -32,10 +32,14 @@ class Tolerance:
         if value.dtype.kind in "biu" and reference.dtype.kind in "biu":
             return bool(np.array_equal(value, reference))
         wanted = np.abs(wide(reference))
-        # The default floor shrinks with a small array, or a doubled gradient of 1e-6 would pass.
-        floor = ATOL * min(1.0, wanted.max(initial=0.0)) if self.atol is None else self.atol
+        floor = self.floor(wanted)
         with np.errstate(over="ignore"):
             return bool(np.all(np.abs(wide(value) - reference) <= floor + self.rtol * wanted))
+
+    def floor(self, reference: Array) -> float:
+        """The default shrinks with a small array, or a doubled gradient of 1e-6 would pass."""
+        largest = float(np.abs(reference).max(initial=0.0))
+        return ATOL * min(1.0, largest) if self.atol is None else self.atol
 
     def agree_scaled(self, value: Array, reference: Array, ratio: float) -> bool:
         with np.errstate(over="ignore"):

@@ -27,6 +27,8 @@ STATES: dict[Verdict, State] = {
     "broken": "fails",
 }
 
+RECORDED_NOTHING = "recorded nothing"
+
 _SHOWN_CHARACTERS = 400
 
 
@@ -88,7 +90,7 @@ def without_values(cell: Cell, evidence: Evidence) -> Judgement | None:
             return Judgement("error", failure(outcome))
         return _unexpected(cell, failure(outcome))
     if not any(value.size for value in evidence.values.values()):
-        return _unexpected(cell, "recorded nothing")
+        return _unexpected(cell, RECORDED_NOTHING)
     idle = trouble.idle_devices(cell, outcome)
     if cell.device_kind == "gpu" and cell.uses_framework and len(idle) == cell.devices:
         return Judgement("error", "fell back to the CPU: no work or data reached any GPU")

@@ -29,13 +29,18 @@ def new_run_folder(wanted: Path | None, flag: str, resume: bool = False) -> Path
     folder = (wanted or Path("reports/runs") / stamp).absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name in ("run.json", "junit.xml", "cells"):
-            if (folder / name).exists() and not resume:
-                raise BadInput(f"{flag}: {shown(folder)} already has {name}; name a new folder")
+        if not resume:
+            check_unclaimed(folder, flag)
         (folder / "cells").mkdir(exist_ok=resume)
     except OSError as error:
         raise BadInput(f"{flag}: cannot write to {shown(folder)}: {error.strerror}") from None
     return folder
+
+
+def check_unclaimed(folder: Path, flag: str) -> None:
+    for name in ("run.json", "junit.xml", "cells"):
+        if (folder / name).exists():
+            raise BadInput(f"{flag}: {shown(folder)} already has {name}; name a new folder")
 
 
 def read_run(place: Path) -> tuple[Run, Path]:

@@ -4,12 +4,14 @@ import ast
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import get_args
 
 from replicheck.catalog.case import REFERENCE, Case
 from replicheck.catalog.script import Script
 from replicheck.catalog.waivers import Waiver
 from replicheck.check.wording import remarks
+from replicheck.grouping import grouped
 from replicheck.record.model import Run
 from replicheck.text import code
 from replicheck.upgrade.changes import Class
@@ -68,10 +70,7 @@ def _opening(gate: Gate) -> Iterator[str]:
 
 
 def _grouped(changes: Iterable[CellChange], field: str) -> dict[str, list[CellChange]]:
-    groups: dict[str, list[CellChange]] = {}
-    for change in changes:
-        groups.setdefault(getattr(change, field), []).append(change)
-    return groups
+    return grouped(changes, attrgetter(field))
 
 
 def _devices(changes: Iterable[CellChange]) -> str:
@@ -158,8 +157,5 @@ def _waiver(waiver: Waiver) -> str:
 
 
 def _not_covered(gate: Gate) -> Iterator[str]:
-    names: dict[str, list[str]] = {}
-    for name, reason in gate.not_covered.items():
-        names.setdefault(reason, []).append(name)
-    for reason, alike in names.items():
+    for reason, alike in grouped(gate.not_covered, gate.not_covered.__getitem__).items():
         yield f"- {', '.join(map(code, alike))}: {code(reason)}"

@@ -1,0 +1,200 @@
+"""The checks of `verify`: on a case's files, and on a run of all its cells."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from replicheck.catalog.case import Case
+from replicheck.catalog.expectation import Crashes, Diverges, Raises
+from replicheck.catalog.patterns import GAP, spelled
+from replicheck.catalog.story import SECTIONS, read_story, sections
+from replicheck.grouping import grouped
+from replicheck.judge.verdict import FINDINGS, RECORDED_NOTHING, STATES
+from replicheck.paths import shown
+from replicheck.plan import Cell
+from replicheck.record.model import CellRecord
+
+Result = tuple[Cell, CellRecord]
+Status = Literal["ok", "note", "failed", "unknown"]
+
+_PLACEHOLDER = re.compile(r"\b(?:TODO|FIXME)\b")
+_ENOUGH_LETTERS = 12
+_WIDEST_BAND = 2
+# Faults that are no multi-device bug. A pattern that takes one of them would take a typo too.
+_OTHER_FAULTS = (
+    "name 'model' is not defined",
+    "'NoneType' object has no attribute 'shape'",
+    "module 'keras' has no attribute 'layer'",
+    "fit() got an unexpected keyword argument 'epoch'",
+    "step() missing 1 required positional argument: 'batch'",
+    "unsupported operand type(s) for +: 'int' and 'str'",
+    "list index out of range",
+    "[Errno 2] No such file or directory: 'data.npy'",
+    "Graph execution error:\n\nDetected at node dense/MatMul defined at (most recent call last):",
+    "Exception encountered when calling Dense.call().\n\nArguments received by Dense.call():",
+    'in user code:\n\nTraceback (most recent call last):\n  File "repro.py", line 1, in <module>',
+    "Fatal Python error: Aborted\n\nCurrent thread 0x00007f00 (most recent call first):",
+)
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    text: str
+
+
+def review(case: Case, results: Sequence[Result], references: Sequence[CellRecord]) -> list[Check]:
+    ran = [(cell, record) for cell, record in results if record.verdict != "skipped"]
+    repros = [(cell, record) for cell, record in ran if cell.variant.startswith("repro")]
+    checks = [*_missing_evidence(results, references)]
+    if case.spec.kind != "guard":
+        checks += [*_repro(case, ran), *_control(case, repros)]
+    checks += [*_fix(ran, references), *_repeats(ran)]
+    return [*checks, *_patterns(case, ran), *_text(case)]
+
+
+def exit_code(checks: Sequence[Check]) -> int:
+    statuses = {check.status for check in checks}
+    return 1 if "failed" in statuses else 3 if "unknown" in statuses else 0
+
+
+def _place(record: CellRecord) -> str:
+    return f"{record.variant}.py on {record.devices} {record.device_kind} of {record.stack}"
+
+
+def _some(records: Sequence[CellRecord]) -> str:
+    more = f" (and {len(records) - 1} more)" if records[1:] else ""
+    first = records[0]
+    advice = "; call replicheck_probe.record(name, value)" * (first.reason == RECORDED_NOTHING)
+    return f"{_place(first)}{more} is {first.verdict}: {first.reason}{advice}"
+
+
+def _missing_evidence(
+    results: Sequence[Result], references: Sequence[CellRecord]
+) -> Iterator[Check]:
+    # A stack that this host cannot run is a part of the case that nobody has looked at.
+    missing = [r for cell, r in results if r.verdict == "error" or cell.stack.unavailable]
+    missing += [r for r in references if r.verdict == "error"]
+    if missing:
+        yield Check("evidence", "unknown", _some(missing))
+
+
+def _repro(case: Case, ran: Sequence[Result]) -> Iterator[Check]:
+    records = [r for cell, r in ran if not cell.variant.startswith("fixed")]
+    shown_by = [r for r in records if r.verdict == "reproduced" and r.variant.startswith("repro")]
+    if wrong := [r for r in records if r.verdict in ("broken", "changed", "vanished")]:
+        can_record = wrong[0].verdict != "vanished" and wrong[0].reason != RECORDED_NOTHING
+        advice = ". If that is the bug, `verify --record` declares it"
+        yield Check("repro", "failed", _some(wrong) + advice * can_record)
+    elif shown_by:
+        yield Check("repro", "ok", f"fails as declared in {len(shown_by)} cells")
+    elif records and all(r.verdict in STATES for r in records):
+        yield Check("repro", "failed", "repro.py never fails, so the case shows no bug")
+    else:
+        yield Check("repro", "unknown", "repro.py was not seen to fail as declared")
+    for i, expectation in enumerate(case.spec.expect):
+        if ran and not any(cell.symptom is expectation.symptom for cell, _ in ran):
+            untried = f"expect[{i}] covers no cell that ran"
+            yield Check("repro", "note", f"{untried}, so nothing shows that it holds")
+
+
+def _control(case: Case, repros: Sequence[Result]) -> Iterator[Check]:
+    """Within one script and stack: another release may well fail on one device."""
+    groups = grouped((r for _, r in repros), lambda r: (r.variant, r.stack)).values()
+    states = [
+        {r.devices: None if r.reason == RECORDED_NOTHING else STATES.get(r.verdict) for r in group}
+        for group in groups
+    ]
+    failing = [by_count for by_count in states if "fails" in by_count.values()]
+    if any(by_count.get(1) == "works" for by_count in failing):
+        yield Check("control", "ok", "one device works and several fail: a multi-device bug")
+    elif any(1 in by_count and by_count[1] is None for by_count in failing):
+        yield Check("control", "unknown", "one device gave no result to go by")
+    elif failing:
+        seen = "fails on one device too" if 1 in failing[0] else "never runs on one device"
+        if reason := case.spec.one_device_reason.strip():
+            yield Check("control", "note", f"it {seen}: {reason}")
+        else:
+            advice = "If it is one all the same, say why in one_device_reason"
+            yield Check("control", "failed", f"it {seen}: not a multi-device bug. {advice}")
+
+
+def _fix(ran: Sequence[Result], references: Sequence[CellRecord]) -> Iterator[Check]:
+    fixes = [r for cell, r in ran if cell.variant.startswith("fixed")]
+    passed = {(r.stack, r.devices) for r in fixes if r.verdict == "passed"}
+    wrong = [r for r in (*references, *fixes) if r.verdict in FINDINGS and r.verdict != "flaky"]
+    excused = [r for r in fixes if r.verdict == "reproduced" and (r.stack, r.devices) not in passed]
+    if wrong or excused:
+        yield Check("fix", "failed", _some(wrong or excused))
+    elif any(count > 1 for _, count in passed):
+        yield Check("fix", "ok", f"agrees with the reference in {len(passed)} cells")
+    elif fixes and all(r.verdict == "passed" for r in fixes):
+        yield Check("fix", "failed", "fixed.py never runs on several devices")
+    else:
+        yield Check("fix", "unknown", "fixed.py was not seen to work on several devices")
+
+
+def _repeats(ran: Sequence[Result]) -> Iterator[Check]:
+    if flaky := [r for _, r in ran if r.verdict == "flaky"]:
+        yield Check("repeats", "failed", _some(flaky))
+    elif counts := [len(r.repeats) for _, r in ran if r.repeats and r.verdict != "error"]:
+        yield Check("repeats", "ok", f"{min(counts)} runs of each cell agree")
+
+
+def _patterns(case: Case, ran: Sequence[Result]) -> Iterator[Check]:
+    problems = []
+    for i, expectation in enumerate(case.spec.expect):
+        symptom = expectation.symptom
+        messages = [r.outcome.message for cell, r in ran if cell.symptom is symptom]
+        if problem := looseness(symptom, messages):
+            problems.append(Check("patterns", "failed", f"expect[{i}]: {problem}"))
+    yield from problems or [Check("patterns", "ok", "each is specific")] * bool(case.spec.expect)
+
+
+def looseness(symptom: object, messages: Sequence[str] = ()) -> str | None:
+    """`messages` are those seen: a pattern can be no more specific than a short one is."""
+    if isinstance(symptom, Diverges) and symptom.by:
+        if symptom.by[1] > _WIDEST_BAND * symptom.by[0]:
+            return f"by = {list(symptom.by)} takes almost any wrong value; narrow it"
+    elif isinstance(symptom, Raises | Crashes):
+        for fault in _OTHER_FAULTS:
+            if re.search(symptom.match, fault):
+                other = fault.splitlines()[0]
+                return f"'{symptom.match}' is too loose: it also matches \"{other}\""
+        for form in spelled(symptom.match):
+            is_whole = any(form.strip() == message.strip() for message in messages)
+            if (
+                len(re.findall(r"[^\W\d]", form.replace(GAP, ""))) < _ENOUGH_LETTERS
+                and not is_whole
+            ):
+                return f"'{symptom.match}' is too loose: quote more of the real message"
+    return None
+
+
+def _text(case: Case) -> Iterator[Check]:
+    scripts = sorted(case.folder.rglob("*.py"))
+    left = []
+    for path in (case.file, *case.folder.glob("*.md"), *scripts):
+        lines = enumerate(path.read_text("utf-8", "replace").splitlines(), 1)
+        if numbers := [str(number) for number, line in lines if _PLACEHOLDER.search(line)]:
+            left.append(f"{path.relative_to(case.folder)}:{','.join(numbers)}")
+    story = sections(read_story(case))
+    left += [f'the README\'s empty "{name}"' for name in SECTIONS if story.get(name) == ""]
+    if left:
+        yield Check("text", "failed", f"placeholders are left: {'; '.join(left)}")
+    else:
+        yield Check("text", "ok", "no placeholder is left")
+    if absent := [name for name in SECTIONS if name not in story]:
+        yield Check("text", "note", f"README.md has no section {', '.join(absent)}")
+    for path in scripts:
+        try:
+            nodes = ast.walk(ast.parse(path.read_bytes()))
+        except SyntaxError as error:
+            yield Check("text", "failed", f"{shown(path)}:{error.lineno}: {error.msg}")
+            continue
+        if own := [node.lineno for node in nodes if isinstance(node, ast.Raise | ast.Assert)]:
+            problem = "raises by itself; the documented error must be the framework's"
+            yield Check("text", "note", f"{shown(path)}:{min(own)} {problem}")

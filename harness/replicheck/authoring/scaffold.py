@@ -1,0 +1,62 @@
+"""The files of a new case, and of the stacks that it brings."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import tomlkit
+from packaging.version import Version
+
+from replicheck.catalog.case import FRAMEWORK_PACKAGES, Framework
+from replicheck.catalog.lock import write_lock
+from replicheck.catalog.stack import Stack, host_platform, load_stack
+
+DEFAULT_STACKS: dict[Framework, str] = dict.fromkeys(FRAMEWORK_PACKAGES, "current") | {"jax": "jax"}
+KERAS_2_STACK = "tf1.8-keras2.2.3"
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def example(framework: Framework) -> str:
+    return (_TEMPLATES / f"{framework}.py.in").read_text(encoding="utf-8")
+
+
+def case_files(framework: Framework, stacks: Mapping[str, Stack], script: str) -> dict[str, str]:
+    """`stacks` are by the name that case.toml is to use."""
+    document = tomlkit.parse((_TEMPLATES / "case.toml.in").read_text(encoding="utf-8"))
+    oldest = {
+        package: min(Version(stack.packages[package]) for stack in stacks.values())
+        for package in FRAMEWORK_PACKAGES[framework]
+    }
+    ranges = ", ".join(f'{package} = ">={version.public}"' for package, version in oldest.items())
+    document["framework"] = framework
+    document["requires"] = tomlkit.value(f"{{ {ranges} }}")
+    document["stacks"] = list(stacks)
+    return {
+        "case.toml": tomlkit.dumps(document),
+        "README.md": (_TEMPLATES / "README.md.in").read_text(encoding="utf-8"),
+        "repro.py": f"# TODO: make this fail as reported, in as few lines as you can.\n{script}",
+        "fixed.py": f"# TODO: make this repro.py with the fix, and no other change.\n{script}",
+    }
+
+
+def write_stack(stack: Stack, folder: Path) -> None:
+    """A resolved reference as a stack of its own, with the very lock that was solved for it."""
+    assert stack.lock
+    recipe = stack.recipe
+    pinned: Sequence[str] = [f"{release.name}=={release.version}" for release in stack.lock.pypi]
+    requirements = recipe.requirements if recipe else pinned
+    fields = {
+        "format": 1,
+        "python": ".".join(stack.packages["python"].split(".")[:2]),
+        "conda": list(recipe.conda if recipe else ()),
+        "requirements": list(requirements),
+        "overrides": list(
+            requirements if stack.lock.forced else recipe.overrides if recipe else ()
+        ),
+        "platforms": [host_platform()],
+    }
+    folder.mkdir(parents=True)
+    kept = {key: value for key, value in fields.items() if value}
+    (folder / "stack.toml").write_text(tomlkit.dumps(kept), encoding="utf-8")
+    ((path, written),) = load_stack(folder).recipes().items()
+    write_lock(path, stack.lock.model_copy(update={"inputs": written.digest}))

@@ -1,0 +1,79 @@
+"""Turns words into terms, so that "two GPUs" meets "replicas" and "doubles" meets "2x"."""
+
+import functools
+import re
+
+from snowballstemmer.english_stemmer import EnglishStemmer
+
+# Nearly every case is about these, so they help to rank and cannot make a match.
+COMMON = {"gpu", "wrong", "train", "model", "keras", "tensorflow", "jax", "mirror", "error"}
+
+_PHRASES = {
+    r"\b(?:two|four|2|4|n) times\b|\b(?:[2-9]|n)x\b|\bx[2-9]\b|\bfactor of \w+": "double",
+    r"\btoo (?:large|big|high)\b|\bscales? with\b": "double",
+    r"\bbatch[ _]?norm\w*|\bbn\b": "batchnorm",
+    r"\b(?:device|gpu|replica|rank|tower)[ :]?(?:0|zero)\b": "first gpu",
+    r"\bmixed[ _]precision\b|\bhalf precision\b": "fp16",
+    r"\bdouble precision\b": "float64",
+    r"\bout of memory\b": "oom",
+    r"\bnot (?:divisible|a multiple)\b|\bdoes(?: not|n'?t) divide\b": "uneven",
+    r"\bnever (?:returns|finishes|ends)\b": "hang",
+    r"\bmoving averages?\b": "ema moving",
+    r"\b(?:not|non)[ -]?finite\b": "nan",
+    r"\b\w+n't\b|'s\b": "",
+}
+_SAME = """
+    gpu gpus multigpu device replica card tower tpu distributed parallel
+    wrong incorrect differ different mismatch disagree garbage corrupt bad off inaccurate weird
+    double twice quadruple multiply larger bigger higher inflated
+    half halved smaller lower
+    hang hung freeze frozen deadlock stuck stall blocks
+    error raise exception fail failure throw
+    crash abort sigabrt segfault dies
+    nan inf infinite infinity nonfinite
+    gradient grad grads
+    checkpoint ckpt
+    restore load reload resume
+    evaluate eval evaluation validation val
+    predict prediction inference
+    train fit
+    repeat duplicate identical copies
+    drop lose lost missing skip fewer omit
+    clip clipnorm clipvalue
+    uneven unequal partial remainder ragged leftover
+    fp16 float16 amp
+    synchronize synchronise sync synced unsynchronized unsynchronised
+    example sample row
+    metric accuracy
+    shard partition
+    concatenate concat
+    mirror mirroredstrategy strategy
+    tensorflow tf
+"""
+_EMPTY = """
+    a about across after again all also always an and any anything are as at be because been
+    before being between both but by can cannot comes compared could did do does doing during
+    each even ever every for four from get gets getting give gives go goes going got had happens
+    has have help how i if in instead into is issue it its just keep keeps like looks me more
+    much multi multiple my no not number of on once one only or other our out over per problem
+    really result results return returns run running runs see seem seems set several should show
+    shows since single so some still such suddenly than that the their them then there these they
+    this though those to too two under up us use used uses using value values versus very vs was
+    way we were what when where whether which while why will with without work works would you your
+"""
+
+_stem = functools.cache(EnglishStemmer().stemWord)
+_EMPTY_WORDS = frozenset(_EMPTY.split())
+_TERMS = {
+    _stem(word): words[0] for words in map(str.split, _SAME.splitlines()) for word in words
+} | {word: word for word in ("keras", "jax")}
+_WORD = re.compile(r"[GT]PUs|NaNs?|TensorFlow|[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])")
+
+
+def terms(text: str) -> list[str]:
+    """An identifier counts as its parts: `predict_on_batch`, `LossScaleOptimizer`."""
+    for phrase, term in _PHRASES.items():
+        text = re.sub(phrase, f" {term} ", text, flags=re.IGNORECASE)
+    words = map(str.lower, _WORD.findall(text))
+    stems = (_stem(word) for word in words if len(word) > 1 and word not in _EMPTY_WORDS)
+    return [_TERMS.get(stem, stem) for stem in stems]
