@@ -24,9 +24,12 @@ lint: $(INSTALLED)
 	$(BIN)/mypy harness benchmarks reports/results.py ci/nightly cases/conftest.py
 	for case in cases/*/case.toml; do $(BIN)/mypy "$${case%/case.toml}" || exit 1; done
 
-bench: $(INSTALLED)
+bench: $(INSTALLED)  ## about two hours on 2 cores; ROUNDS=1 takes 45 minutes
 	$(BIN)/python benchmarks/budget.py
 	$(BIN)/python benchmarks/report.py
+	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/matrix.py core $(ROUNDS)
+	$(BIN)/python benchmarks/matrix.py full $(ROUNDS)
 
 bench-containers: $(INSTALLED)  ## BASE=IMAGE names a base other than the pinned one
 	$(BIN)/python benchmarks/containers.py $(BASE)

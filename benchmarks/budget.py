@@ -1,37 +1,21 @@
 """Measures replicheck against its budgets, with the stacks built. Exits 1 if one is missed."""
 
-import functools
+import itertools
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import threading
 import time
-import timeit
 from pathlib import Path
 
-import psutil
+from measure import measured
 
 from replicheck.catalog.folders import Catalog
-from replicheck.plan import with_tags
 from replicheck.provision import installers, prefix
 from replicheck.provision.references import Resolver
 
-REPLICHECK = str(Path(sys.executable).with_name("replicheck"))
-
-
-def timed(*arguments: str) -> tuple[float, float]:
-    """Seconds, and the host process's peak resident megabytes (sampled; cells not counted)."""
-    began = time.perf_counter()
-    peak = 0
-    host = psutil.Popen([REPLICHECK, *arguments], stdout=subprocess.DEVNULL)
-    while host.poll() is None:
-        peak = max(peak, host.memory_info().rss)
-        time.sleep(0.05)
-    if host.returncode:
-        sys.exit(f"replicheck {' '.join(arguments)} exited with {host.returncode}")
-    return time.perf_counter() - began, peak / 1e6
+ERROR = "ValueError: Can't concatenate scalars (use tf.stack instead) for 'loss/concat'"
 
 
 def pinned_build(reference: str) -> float:
@@ -47,23 +31,29 @@ def pinned_build(reference: str) -> float:
     return statistics.median(seconds[1:])
 
 
+def median_of_11(*arguments: str) -> float:
+    return statistics.median(measured(*arguments).seconds for _ in range(11))
+
+
+def listing_of_1000() -> float:
+    cases = Catalog().cases()
+    with tempfile.TemporaryDirectory() as name:
+        for number, case in zip(range(1000), itertools.cycle(cases)):
+            shutil.copytree(case.folder, Path(name, "cases", f"{case.name}{number}"))
+        return median_of_11("list", f"--cases={name}/cases")
+
+
 def main() -> int:
-    core = with_tags(Catalog().cases(), ["core"])
-    timed("stacks", "build", *{stack for case in core for stack in case.spec.stacks})
-    command = [REPLICHECK, "list"]
-    call = functools.partial(subprocess.run, command, stdout=subprocess.DEVNULL, check=True)
-    listing = statistics.median(timeit.repeat(call, number=1, repeat=11))
-    with tempfile.TemporaryDirectory() as out:
-        seconds, megabytes = timed("run", "--tag", "core", "--jobs", "2", "--out", out)
     rows = [
-        ("replicheck list, median of 11", listing, 0.5, "s"),
-        ("replicheck run --tag core --jobs 2", seconds, 300, "s"),
-        ("the host process in that run, peak", megabytes, 300, "MB"),
-        ("current+keras==3.12.0, median of 3", pinned_build("current+keras==3.12.0"), 10, "s"),
+        ("list", median_of_11("list"), 0.5),
+        ("list, 1,000 cases", listing_of_1000(), 2),
+        ("search, an error", median_of_11("search", ERROR), 1),
+        ("search, plain words", median_of_11("search", "loss doubles with two gpus"), 1),
+        ("building current+keras==3.12.0", pinned_build("current+keras==3.12.0"), 10),
     ]
-    for name, measured, budget, unit in rows:
-        print(f"{name:40} {measured:8.2f} {unit:2}  (budget {budget:g})")
-    return any(measured > budget for _, measured, budget, _ in rows)
+    for name, seconds, budget in rows:
+        print(f"{name:40} {seconds:8.2f} s  (budget {budget:g})")
+    return any(seconds > budget for _, seconds, budget in rows)
 
 
 if __name__ == "__main__":

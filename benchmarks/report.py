@@ -11,9 +11,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from measure import REPLICHECK
+
 from replicheck.record.store import read_run
 
-REPLICHECK = str(Path(sys.executable).with_name("replicheck"))
 CELLS = 10_000
 
 

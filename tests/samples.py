@@ -88,3 +88,14 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def assert_same_values(first, second, cell):
+    """Bit for bit, but for JAX on more than two devices: there two local runs differ too, by about
+    1e-7 of an array's largest value, as sums taken in another order do."""
+    rounding = 1e-6 if "jax" in cell["packages"] and cell["devices"] > 2 else 0
+    with np.load(first / cell["values"]) as ours, np.load(second / cell["values"]) as theirs:
+        assert ours.files == theirs.files
+        for name, wanted in theirs.items():
+            atol = rounding * np.abs(wanted).max()
+            np.testing.assert_allclose(ours[name], wanted, rtol=0, atol=atol, strict=True)

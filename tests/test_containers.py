@@ -9,7 +9,6 @@ import subprocess
 import sys
 import threading
 
-import numpy as np
 import pytest
 
 from replicheck.catalog.folders import Catalog
@@ -17,7 +16,7 @@ from replicheck.containers.sweep import OWNER_LABEL, Owner
 from replicheck.execute.container import DockerRuntime
 from replicheck.gpus.leases import lease
 from replicheck.plan import Cell
-from samples import GUARD, HEADER, RIGHT, ROOT, eventually
+from samples import GUARD, HEADER, RIGHT, ROOT, assert_same_values, eventually
 
 pytestmark = [pytest.mark.stacks, pytest.mark.containers]
 
@@ -38,17 +37,6 @@ def leftovers(engine):
     yield lambda: listed() - before
     for name in listed() - before:
         engine.api.remove_container(name, force=True)
-
-
-def assert_same_values(first, second, cell):
-    """Bit for bit, but for JAX on more than two devices: there two local runs differ too, by about
-    1e-7 of an array's largest value, as sums taken in another order do."""
-    rounding = 1e-6 if "jax" in cell["packages"] and cell["devices"] > 2 else 0
-    with np.load(first / cell["values"]) as ours, np.load(second / cell["values"]) as theirs:
-        assert ours.files == theirs.files
-        for name, wanted in theirs.items():
-            atol = rounding * np.abs(wanted).max()
-            np.testing.assert_allclose(ours[name], wanted, rtol=0, atol=atol, strict=True)
 
 
 @pytest.mark.parametrize(

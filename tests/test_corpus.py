@@ -15,15 +15,14 @@ CHANGED = results.changed_cases()
 
 
 def parts():
-    """Not slow: the newest stacks on several devices, and all of a case that has changed."""
+    """The newest stacks on several devices, and all of a case that has changed."""
     for case in Catalog().cases():
         if "core" not in case.spec.tags:
             allowed = {str(cell.devices) for cell in MATRIX[case.name]}
             for stack, counts in itertools.product(case.spec.stacks, ({"1"}, {"2", "4"})):
                 always = case.name in CHANGED or (stack in NEWEST and "1" not in counts)
-                if devices := ",".join(sorted(counts & allowed)):
-                    marks = () if always else pytest.mark.slow
-                    yield pytest.param(case.name, stack, devices, marks=marks)
+                if always and (devices := ",".join(sorted(counts & allowed))):
+                    yield case.name, stack, devices
 
 
 @pytest.mark.stacks
@@ -38,6 +37,7 @@ def test_every_cell_is_as_expected(project, case, stack, devices):
 @pytest.mark.stacks
 @pytest.mark.parametrize("case", MATRIX)
 def test_every_case_passes_verify(project, case):
+    """One repeat is forked and one is fresh, so this also compares the two on the whole matrix."""
     result = project.stored("verify", case, "--repeat", "2", "--cases", ROOT / "cases")
     assert result.code == 0, result.stdout
 

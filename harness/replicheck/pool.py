@@ -1,4 +1,4 @@
-"""The local executor: a pool of threads, each of which waits on one child at a time."""
+"""A pool of threads, each of which waits on one child at a time."""
 
 import os
 import threading

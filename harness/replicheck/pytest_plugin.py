@@ -16,12 +16,13 @@ import pytest
 from replicheck import selection
 from replicheck.catalog.folders import Catalog
 from replicheck.errors import BadInput
+from replicheck.executor import Policy
 from replicheck.judge.verdict import AS_EXPECTED
 from replicheck.plan import Cell
 from replicheck.provision.references import Resolver
 from replicheck.record import wording
 from replicheck.record.store import Store, new_run_folder
-from replicheck.runner import Policy, Runner
+from replicheck.runner import Runner
 from replicheck.text import printable
 from replicheck.venue import Venue
 
@@ -38,6 +39,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--replicheck-base-image", metavar="IMAGE")
     group.addoption("--replicheck-memory", metavar="SIZE")
     group.addoption("--replicheck-repeat", metavar="N", type=int, default=1)
+    group.addoption("--replicheck-fresh", action="store_true")
     group.addoption("--replicheck-out", metavar="DIR", type=Path)
 
 
@@ -60,7 +62,7 @@ class CaseFile(pytest.File):
             cells = _front(self.config).cells(self.path.parent)
         except BadInput as error:
             raise self.CollectError(printable(str(error))) from None
-        for cell in cells:
+        for cell in sorted(cells, key=lambda cell: cell.stack.name):  # one fork server at a time
             yield CellItem.from_parent(self, name=cell.id.partition("/")[2], cell=cell)
 
 
@@ -113,7 +115,8 @@ class _Front:
         else:
             folder = new_run_folder(option.replicheck_out, "--replicheck-out")
         never = threading.Event()  # here a stop arrives as KeyboardInterrupt
-        self._runner = Runner(Store(folder), self._venue, never, Policy(option.replicheck_repeat))
+        policy = Policy(option.replicheck_repeat, forks=not option.replicheck_fresh)
+        self._runner = Runner(Store(folder), self._venue, never, policy)
 
     @property
     def runner(self) -> Runner:

@@ -2,74 +2,47 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from replicheck.catalog.stack import Stack
-from replicheck.catalog.waivers import Quarantine
-from replicheck.errors import MachineTrouble
-from replicheck.execute import supervise
-from replicheck.execute.attendance import UNATTENDED, Attendance
 from replicheck.execute.outcome import LOG, OUTCOME, VALUES, Evidence, Values, read_evidence
 from replicheck.execute.runtime import download_sizes
-from replicheck.gpus import fit
+from replicheck.executor import Executor, Policy
 from replicheck.judge import divergence, script, verdict
 from replicheck.judge.verdict import Judgement
 from replicheck.plan import Cell, references
 from replicheck.record.model import CellRecord, Execution, Quarantined
 from replicheck.record.planned import UNFINISHED, planned_run
 from replicheck.record.store import Store
-from replicheck.stopping import Stopped, exclusively
+from replicheck.stopping import exclusively
 from replicheck.venue import Venue
 
 
-@dataclass(frozen=True)
-class Policy:
-    repeat: int = 1
-    retries: int = 0
-    quarantine: Sequence[Quarantine] = ()
-    attendance: Attendance = UNATTENDED
-
-
 class Runner:
-    def __init__(self, store: Store, venue: Venue, stop: threading.Event, policy: Policy) -> None:
+    def __init__(
+        self, store: Store, venue: Venue, stop: threading.Event, policy: Policy, jobs: int = 1
+    ) -> None:
         self.store = store
-        self.runtime = venue.open_runtime(stop)
+        self.executor = Executor(store, venue, stop, policy, jobs)
         self._venue = venue
         self._stop = stop
         self._policy = policy
-        self._build_failures: dict[str, str | None] = {}
         # Cells run side by side but are compared one at a time, which bounds the host's memory.
         self._judging = threading.Lock()
-        self._fleet = None
-        if venue.executor == "slurm":
-            from replicheck.fleet.slurm import Fleet  # needs an extra
 
-            self._fleet = Fleet(store.folder, venue, stop)
-
-    def begin(self, cells: Sequence[Cell], command: Sequence[str], **origin: object) -> list[Stack]:
-        """Store the plan. Returns the stacks that this host needs for it."""
+    def begin(
+        self, cells: Sequence[Cell], command: Sequence[str], **origin: object
+    ) -> dict[str, int]:
+        """Store the plan. Returns what this host has to download for it, by stack."""
         stacks = list(
             {cell.stack.name: cell.stack for cell in self._venue.runnable(cells)}.values()
         )
-        own = [] if self._fleet else stacks
-        sizes = download_sizes(self.runtime, own)
+        own = stacks if self._venue.executor == "local" else []
+        sizes = download_sizes(self.executor.runtime, own)
         planned = planned_run(cells, self._venue, sizes, command, self._policy.repeat)
         for stack in stacks:  # first, since a run cannot be resumed without them
             self.store.keep_lock(stack)
         self.store.begin(planned.model_copy(update=origin))
-        return own
-
-    def prepare(self, stack: Stack) -> str | None:
-        """Build the stack if need be, once a run but for retries. Returns why that failed."""
-        for _ in range(0 if stack.name in self._build_failures else 1 + self._policy.retries):
-            try:
-                self.store.update_stack(stack.name, self.runtime.prepare(stack))
-                self._build_failures[stack.name] = None
-                break
-            except MachineTrouble as error:
-                self._build_failures[stack.name] = str(error)
-        return self._build_failures[stack.name]
+        return sizes
 
     def run_reference(self, reference: Cell) -> Path:
         """Once a run: whichever thread or process asks second waits for the first."""
@@ -121,7 +94,7 @@ class Runner:
         evidence = {}
         for cell in [*due, *references(due)]:
             folder = self.store.cell_folder(cell)
-            self._execute(cell, folder)
+            self.executor.execute(cell, folder)
             evidence[cell.id] = read_evidence(folder)
             unjudged = self._execution(Judgement("error", UNFINISHED), evidence[cell.id], folder)
             self.store.update(cell, dict(unjudged))
@@ -143,17 +116,14 @@ class Runner:
                 yield cell, record
 
     def close(self) -> None:
-        if self._fleet:
-            self._fleet.cancel()
-        self.runtime.close()
+        self.executor.close()
 
     def _execute_with_retries(self, cell: Cell, folder: Path) -> list[Execution]:
         """Only an error is tried again: that cannot turn a finding green. Returns those errors."""
         attempts: list[Execution] = []
-        self._execute(cell, folder)
-        while len(attempts) < self._policy.retries and not self._build_failures.get(
-            cell.stack.name
-        ):
+        self.executor.execute(cell, folder, is_first=folder == self.store.cell_folder(cell))
+        is_built = not self.executor.build_failures.get(cell.stack.name)
+        while is_built and len(attempts) < self._policy.retries:
             evidence = read_evidence(folder)
             judgement = verdict.without_values(cell, evidence)
             if judgement is None or judgement.verdict != "error":
@@ -163,22 +133,8 @@ class Runner:
             for name in (name for name in (OUTCOME, LOG, VALUES) if (folder / name).exists()):
                 (folder / name).replace(kept / name)
             attempts.append(self._execution(judgement, evidence, kept))
-            self._execute(cell, folder)
+            self.executor.execute(cell, folder, is_first=False)
         return attempts
-
-    def _execute(self, cell: Cell, folder: Path) -> None:
-        if self._stop.is_set():
-            raise Stopped
-        if self._fleet:
-            if visit := self._fleet.execute(cell, folder):
-                self.store.update_stack(cell.stack.name, visit.provenance)
-                if visit.inventory.cards:
-                    self.store.update_host(visit.inventory)
-        elif failure := self.prepare(cell.stack):
-            supervise.not_executed(failure, folder)
-        else:
-            gpus = [card.uuid for card in fit.fitting(cell.stack, self._venue.inventory)]
-            supervise.execute(cell, self.runtime, gpus, folder, self._stop, self._policy.attendance)
 
     def _judge(
         self, cell: Cell, folders: list[Path], reference: Evidence

@@ -3,10 +3,10 @@
 import contextlib
 import os
 import signal
-import subprocess
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Protocol
 
 import filelock
 
@@ -15,7 +15,13 @@ class Stopped(Exception):
     """The run was told to stop before this piece of work ended."""
 
 
-def kill_group(child: "subprocess.Popen[bytes]") -> None:
+class Child(Protocol):
+    pid: int
+
+    def wait(self) -> object: ...
+
+
+def kill_group(child: Child) -> None:
     # macOS answers EPERM for a group that holds only zombies.
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, signal.SIGKILL)

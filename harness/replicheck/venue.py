@@ -72,9 +72,10 @@ class Venue:
     def runnable(self, cells: Iterable[Cell]) -> list[Cell]:
         return [cell for cell in cells if not cell.skip_reason and not self.shortage(cell)]
 
-    def open_runtime(self, stop: threading.Event) -> Runtime:
+    def open_runtime(self, stop: threading.Event, servers: int = 1) -> Runtime:
+        """`servers` is how many fork servers may be kept."""
         if self.runtime == "local":
-            return LocalRuntime(stop)
+            return LocalRuntime(stop, servers)
         from replicheck.execute.container import DockerRuntime  # the SDK is slow to import
 
         return DockerRuntime(stop, self.base_image, self.memory_bytes)

@@ -2,14 +2,6 @@
 
 import sys
 
-from replicheck_probe import _state
-from replicheck_probe._cell import Cell
-from replicheck_probe._exchange import Exchange
-from replicheck_probe._job import Job
+from replicheck_probe._job import run
 
-exchange = Exchange(sys.argv[1])
-request = exchange.read("request.json")
-if request["processes"] and "rank" not in request:
-    Job(exchange, request).run()
-_state.cell = Cell(exchange, request)
-_state.cell.run()
+run(sys.argv[1], may_fork=False)

@@ -10,7 +10,9 @@ import runpy
 import signal
 import sys
 import threading
+import time
 import traceback
+import types
 from typing import Any, Dict, List, NoReturn, Optional
 
 import numpy as np
@@ -22,6 +24,8 @@ from replicheck_probe._exchange import Exchange, described
 from replicheck_probe._values import Values
 
 SEED = 0
+# At the default of 700, collecting takes up to a quarter of a short cell's time.
+GC_THRESHOLD = 500000
 
 
 class Cell:
@@ -37,8 +41,7 @@ class Cell:
 
     def run(self) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        # At the default of 700, collecting takes up to a quarter of a short cell's time.
-        gc.set_threshold(500000)
+        gc.set_threshold(GC_THRESHOLD)
         faulthandler.enable()
         faulthandler.register(
             signal.SIGUSR1, os.open(self.host.path("stack.txt"), os.O_WRONLY | os.O_CREAT, 0o644)
@@ -49,9 +52,8 @@ class Cell:
         except BaseException as error:
             self.end("error", error)
         self._watch_threads()
-        self.host.write(
-            "started.json", {"versions": self.adapter.versions if self.adapter else None}
-        )
+        versions = self.adapter.versions if self.adapter else None
+        self.host.write("started.json", {"versions": versions, "cpu_clock": time.process_time()})
         try:
             # Held on to, so that arrays in the script's globals are still there to be seen.
             self._globals = self._run_script()
@@ -124,7 +126,7 @@ class Cell:
         self._ending.acquire()  # the first thread to get here reports; the process ends with it
         status = 1
         try:
-            report: Dict[str, Any] = {"kind": kind}
+            report: Dict[str, Any] = {"kind": kind, "cpu_clock": time.process_time()}
             if error is not None:
                 report.update(described(error))
             if self.adapter:
@@ -136,6 +138,10 @@ class Cell:
                 report["script"] = self.adapter.notes.report()
             if self._draws and kind == "returned":
                 report["draws"] = self._draws.digest()
+            if not self.request["check"]:
+                report["self_contained"] = _imported_only_from(
+                    os.path.dirname(self.request["script"])
+                )
             self.values.save(self.host.path("values.npz"))
             self.host.write("report.json", report)
             status = 0
@@ -166,6 +172,19 @@ def _log(error: BaseException) -> None:
     lines = traceback.format_exception(type(error), error, error.__traceback__)
     with contextlib.suppress(OSError), open(2, "wb", closefd=False) as log:
         log.write("".join(lines).encode("utf-8", "replace"))
+
+
+def _imported_only_from(case: str) -> bool:
+    """Whether every module is the case's, the stack's, the probe's or a temporary file."""
+    own = (case, sys.prefix, os.path.dirname(__file__), os.getcwd(), os.environ.get("TMPDIR", case))
+    folders = tuple(os.path.join(folder, "") for folder in own)
+    for module in list(sys.modules.values()):
+        # Not by getattr, at which a lazy module would load.
+        is_module = issubclass(type(module), types.ModuleType)
+        file = object.__getattribute__(module, "__dict__").get("__file__") if is_module else None
+        if isinstance(file, str) and not os.path.abspath(file).startswith(folders):
+            return False
+    return True
 
 
 def _join_threads() -> None:

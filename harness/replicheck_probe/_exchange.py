@@ -10,6 +10,8 @@ values.npz    what the script recorded
 report.json   how it ended; written last
 keys          with --pdb: a named pipe that carries what the user types
 paused.json   the debugger has stopped the cell, and no deadline counts any more
+
+`cpu_clock` in started.json and report.json is the process's CPU time then, for the benchmark.
 """
 
 import json

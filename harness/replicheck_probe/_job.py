@@ -13,17 +13,31 @@ import subprocess
 import sys
 import time
 import zipfile
-from typing import Any, Dict, Iterable, List, NoReturn, Optional
+from typing import Any, Dict, Iterable, List, NoReturn, Optional, Union
 
-from replicheck_probe import _adapters
+from replicheck_probe import _adapters, _state
+from replicheck_probe._cell import Cell
 from replicheck_probe._exchange import Exchange, described
+from replicheck_probe._forked import Forked
 
 _POLL = 0.1  # any faster, and the host would take a blocked job for a busy one
 _GRACE = 20.0  # for the other ranks to start their devices, once one has failed
 
 
+def run(folder: str, may_fork: bool) -> NoReturn:
+    """Runs what the folder's request describes: a job, or a cell of one process."""
+    exchange = Exchange(folder)
+    request = exchange.read("request.json")
+    if request["processes"] and "rank" not in request:
+        Job(exchange, request, may_fork).run()
+    _state.cell = Cell(exchange, request)
+    _state.cell.run()
+
+
 class _Rank(Exchange):
-    def __init__(self, job: Exchange, request: Dict[str, Any]) -> None:
+    process: "Union[Forked, subprocess.Popen[bytes]]"
+
+    def __init__(self, job: Exchange, request: Dict[str, Any], may_fork: bool) -> None:
         number, share = request["rank"], request["devices"] // request["processes"]
         super().__init__(job.path(f"rank{number}"))
         self.name = f"rank{number}"
@@ -32,10 +46,17 @@ class _Rank(Exchange):
         os.symlink(job.path("lifeline"), self.path("lifeline"))
         self.write("request.json", request)
         cards = os.environ["CUDA_VISIBLE_DEVICES"].split(",")[self._first :][:share]
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "replicheck_probe", self.folder],
-            env=dict(os.environ, CUDA_VISIBLE_DEVICES=",".join(cards)),
-        )
+        if may_fork:
+            self.process = Forked(self._run)
+        else:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "replicheck_probe", self.folder],
+                env=dict(os.environ, CUDA_VISIBLE_DEVICES=",".join(cards)),
+            )
+
+    def _run(self) -> None:
+        signal.signal(signal.SIGUSR1, signal.SIG_DFL)
+        run(self.folder, may_fork=False)
 
     @property
     def report(self) -> Optional[Dict[str, Any]]:
@@ -53,7 +74,8 @@ class _Rank(Exchange):
 
 
 class Job:
-    def __init__(self, exchange: Exchange, request: Dict[str, Any]) -> None:
+    def __init__(self, exchange: Exchange, request: Dict[str, Any], may_fork: bool) -> None:
+        self._may_fork = may_fork
         self._host = exchange
         self._request = request
         self._ranks: List[_Rank] = []
@@ -62,9 +84,12 @@ class Job:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         signal.signal(signal.SIGUSR1, self._write_stacks)
         self._write_stacks()
-        self._host.end_with_host()
+        if not self._may_fork:
+            self._host.end_with_host()
         try:
             self._start()
+            if self._may_fork:
+                self._host.end_with_host()  # it starts a thread, and so comes after the forks
             self._host.write("report.json", self._watch())
         except Exception as error:
             self._host.write("report.json", dict(described(error), kind="error"))
@@ -81,7 +106,7 @@ class Job:
         addresses = ["{}:{}".format(*port.getsockname()) for port in self._ports]
         for rank in range(request["processes"]):
             place = {"rank": rank, "coordinator": addresses[0], "workers": addresses[1:]}
-            self._ranks.append(_Rank(self._host, dict(request, **place)))
+            self._ranks.append(_Rank(self._host, dict(request, **place), self._may_fork))
 
     def _watch(self) -> Dict[str, Any]:
         while True:
@@ -117,8 +142,8 @@ class Job:
                 time.sleep(_POLL)
             self._pass_on()
         if report and report["kind"] != "returned":
-            return dict(report, devices_used=self._used())
-        status = rank.process.returncode
+            return dict(report, **self._of_all())
+        status = rank.process.returncode or 0
         self._kill()
         if status < 0:
             with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
@@ -132,10 +157,13 @@ class Job:
                 with zipfile.ZipFile(rank.path("values.npz")) as values:
                     for name in values.namelist():
                         together.writestr(f"{rank.name}/{name}", values.read(name))
-        return dict(self._ranks[0].read("report.json"), devices_used=self._used())
+        return dict(self._ranks[0].read("report.json"), **self._of_all())
 
-    def _used(self) -> List[str]:
-        return [d for r in self._ranks for d in r.in_job((r.report or {}).get("devices_used", ()))]
+    def _of_all(self) -> Dict[str, Any]:
+        reports = [(rank, rank.report or {}) for rank in self._ranks]
+        used = [d for rank, report in reports for d in rank.in_job(report.get("devices_used", ()))]
+        contained = all(report.get("self_contained") for _, report in reports)
+        return {"devices_used": used, "self_contained": contained}
 
     def _write_stacks(self, *_: Any) -> None:
         """The host judges a hang by the last stack: that of the first rank still at work."""

@@ -15,6 +15,7 @@ from replicheck.cli.options import (
     CasesFolder,
     DeviceKindOption,
     Devices,
+    Fresh,
     Jobs,
     Memory,
     Out,
@@ -68,6 +69,7 @@ def run(
     cases: CasesFolder = None,
     jobs: Jobs = None,
     out: Out = None,
+    fresh: Fresh = False,
     executor: Annotated[
         Literal["local", "slurm"], typer.Option(help="This host, or a Slurm job for each cell.")
     ] = "local",
@@ -110,7 +112,7 @@ def run(
     paths = {"cases": cases, "failed": failed, "skipped": skipped}
     given |= {name: str(path.absolute()) for name, path in paths.items() if path}
     handling = running.Handling(
-        jobs, out, retries, quarantine, resume, Attendance(streams or pdb, pdb)
+        jobs, out, retries, quarantine, resume, Attendance(streams or pdb, pdb), fresh
     )
     raise typer.Exit(running.run(Request(**given), given, handling))
 
@@ -232,7 +234,7 @@ def prune(
     ] = "local",
     cases: CasesFolder = None,
 ) -> None:
-    """Remove built stacks that no lock names any more. One that is in use stays."""
+    """Remove kept outcomes, and stacks that no lock names any more. One in use stays."""
     from replicheck.catalog.folders import Catalog
     from replicheck.cli import stacks
 

@@ -15,6 +15,7 @@ from replicheck.paths import shown, write_atomically
 from replicheck.plan import Cell, plan
 from replicheck.provision import releases
 from replicheck.provision.references import Resolver
+from replicheck.record import wording
 from replicheck.stopping import Stopped
 from replicheck.upgrade import bisect, stored
 from replicheck.upgrade.bisect import Bisection, Boundary, Turn
@@ -149,6 +150,8 @@ def run_bisect(
     write_atomically(path, result.model_dump_json(indent=1) + "\n")
     answered = len(result.tried) > 1 and trials.ever_ran
     _print(result, order, answered)
+    for line in wording.reuse(running.store.read()):
+        say(out, line)
     say(out, f"Record: {shown(path)}")
     return 0 if answered and not trials.troubled else 3
 

@@ -10,6 +10,7 @@ from replicheck.cli.options import (
     CaseNames,
     CasesFolder,
     DeviceKindOption,
+    Fresh,
     Jobs,
     Memory,
     Out,
@@ -92,15 +93,17 @@ def verify(
     cases: CasesFolder = None,
     jobs: Jobs = None,
     out: Out = None,
+    fresh: Fresh = False,
 ) -> None:
     """Review a case: its repro, its fix, repeats, one device, its patterns and its text."""
     from replicheck.catalog.folders import Catalog
     from replicheck.cli import verifying
     from replicheck.cli.session import Settings
-    from replicheck.runner import Policy
+    from replicheck.executor import Policy
     from replicheck.venue import Venue
 
-    settings = Settings(Venue(runtime, device_kind, base_image, memory), jobs, out, Policy(repeat))
+    venue = Venue(runtime, device_kind, base_image, memory)
+    settings = Settings(venue, jobs, out, Policy(repeat, forks=not fresh))
     raise typer.Exit(verifying.verify(Catalog(cases), names or (), record, settings))
 
 

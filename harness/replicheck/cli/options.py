@@ -41,3 +41,7 @@ Python = Annotated[
     str | None,
     typer.Option(metavar="X.Y", help="The Python for a requirements file. Default: 3.12."),
 ]
+Fresh = Annotated[
+    bool,
+    typer.Option("--fresh", help="A new interpreter for every cell: no fork, no reused outcome."),
+]

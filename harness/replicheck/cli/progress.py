@@ -31,6 +31,10 @@ def steps(title: str, total: int, bar: bool = True) -> Iterator[Callable[[str, b
         yield done
 
 
+def built(stack: Stack, failure: str | None) -> str:
+    return f"{'could not build' if failure else 'built'} {stack.name}"
+
+
 def build_stacks(
     stacks: Sequence[Stack],
     runtime: Runtime,
@@ -46,6 +50,6 @@ def build_stacks(
         missing = [stack for stack in stacks if stack.name in sizes]
         with steps("stacks", len(missing)) as done:
             for stack, failure in pool.each_result(prepare, missing, _BUILDS_AT_ONCE, stop):
-                done(f"{'could not build' if failure else 'built'} {stack.name}", bool(failure))
+                done(built(stack, failure), bool(failure))
                 results.append(failure)
     return [failure for failure in results if failure]

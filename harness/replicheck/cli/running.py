@@ -13,12 +13,12 @@ from replicheck.cli.session import Settings, session
 from replicheck.cli.terminal import err, out, say
 from replicheck.errors import BadInput
 from replicheck.execute.attendance import Attendance
+from replicheck.executor import Policy
 from replicheck.paths import shown
 from replicheck.plan import Cell
 from replicheck.provision.references import Resolver
 from replicheck.record.model import Request, Shard
 from replicheck.record.store import Store, read_run
-from replicheck.runner import Policy
 from replicheck.venue import Venue
 
 _SELECTING = ("names", "tags", "variants", "stacks", "python", "devices", "shard")
@@ -35,6 +35,7 @@ class Handling:
     quarantine: Path | None
     resume: bool
     attendance: Attendance
+    fresh: bool
 
 
 def run(request: Request, given: Collection[str], handling: Handling) -> int:
@@ -60,7 +61,9 @@ def run(request: Request, given: Collection[str], handling: Handling) -> int:
         _venue(request),
         1 if handling.attendance.streams else handling.jobs,
         handling.out,
-        Policy(request.repeat, handling.retries, quarantine, handling.attendance),
+        Policy(
+            request.repeat, handling.retries, quarantine, handling.attendance, not handling.fresh
+        ),
         resume=handling.resume,
         origin={} if resumes else {"request": request, "shard": shard},
     )

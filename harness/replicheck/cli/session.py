@@ -6,21 +6,26 @@ import itertools
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from replicheck import paths, pool
 from replicheck.catalog.case import Case
 from replicheck.catalog.script import Script
+from replicheck.catalog.stack import Stack
 from replicheck.check.files import Snapshot
 from replicheck.check.matches import matching_cases
 from replicheck.cli import progress
+from replicheck.cli.terminal import err, say
+from replicheck.executor import Policy
 from replicheck.grouping import grouped
 from replicheck.judge.verdict import AS_EXPECTED
 from replicheck.plan import Cell, references
+from replicheck.record import wording
 from replicheck.record.model import CellRecord
 from replicheck.record.store import Store, new_run_folder
-from replicheck.runner import Policy, Runner
+from replicheck.runner import Runner
+from replicheck.schedule import Schedule
 from replicheck.stopping import Stopped, stop_on_signals
 from replicheck.venue import Venue
 
@@ -37,6 +42,11 @@ class Settings:
     origin: Mapping[str, object] = dataclasses.field(default_factory=dict)  # fields of the record
     known_cases: Sequence[Case] = ()  # to which a finding in a script may point
 
+    @property
+    def workers(self) -> int:
+        in_slurm = self.venue.executor == "slurm"
+        return self.jobs or (_JOBS_IN_SLURM if in_slurm else pool.default_jobs())
+
 
 class Session:
     def __init__(self, settings: Settings, runner: Runner, stop: threading.Event) -> None:
@@ -47,33 +57,45 @@ class Session:
         self.stop = stop
 
     def run(self, cells: Sequence[Cell]) -> None:
-        runner = self._runner
-        stacks = runner.begin(cells, ["replicheck", *sys.argv[1:]], **self._settings.origin)
-        with contextlib.suppress(Stopped):
-            progress.build_stacks(stacks, runner.runtime, runner.prepare, self.stop)
+        command = ["replicheck", *sys.argv[1:]]
+        downloads = self._runner.begin(cells, command, **self._settings.origin)
+        for line in wording.downloads(downloads):
+            say(err, line)
         due = [cell for cell in cells if not cell.skip_reason]
         of_cases = [cell for cell in due if not isinstance(cell.case, Script)]
         of_scripts = [cell for cell in due if isinstance(cell.case, Script)]
         bar = not self._settings.policy.attendance.streams
         with progress.steps("cells ", sum(not cell.is_reference for cell in due), bar) as done:
-            for record in itertools.chain(self._cases(of_cases), self._scripts(of_scripts)):
+            records = self._cases(of_cases, downloads), self._scripts(of_scripts, downloads)
+            for record in itertools.chain(*records):
                 done(f"{record.verdict:10} {record.id}", record.verdict not in AS_EXPECTED)
 
-    def _cases(self, cells: Sequence[Cell]) -> Iterator[CellRecord]:
+    def _build(self, stack: Stack, downloads: Collection[str]) -> None:
+        is_new = stack.name in downloads and stack.name not in self._runner.executor.build_failures
+        failure = self._runner.executor.prepare(stack)
+        if is_new:
+            say(err, progress.built(stack, failure))
+
+    def _cases(self, cells: Sequence[Cell], downloads: Collection[str]) -> Iterator[CellRecord]:
         def work(cell: Cell) -> CellRecord | None:
             if cell.is_reference:
                 self._runner.run_reference(cell)
                 return None
             return self._runner.run(cell)
 
-        venue = self._settings.venue
-        everything = [*references(venue.runnable(cells)), *cells]
-        jobs = self._settings.jobs or (
-            _JOBS_IN_SLURM if venue.executor == "slurm" else pool.default_jobs()
-        )
-        return (r for _, r in pool.each_result(work, everything, jobs, self.stop) if r)
+        runnable = self._settings.venue.runnable(cells)
+        everything = [*references(runnable), *cells]
+        schedule = Schedule[CellRecord | None](everything, self._settings.workers, self.stop)
+        if self._settings.venue.executor == "local":
+            self._runner.executor.while_idle = schedule.while_idle
+            with contextlib.suppress(Stopped):
+                for stack in {cell.stack.name: cell.stack for cell in runnable}.values():
+                    if stack.name not in downloads:
+                        self._build(stack, downloads)
+        results = schedule.results(work, lambda stack: self._build(stack, downloads), downloads)
+        return (record for record in results if record)
 
-    def _scripts(self, cells: Sequence[Cell]) -> Iterator[CellRecord]:
+    def _scripts(self, cells: Sequence[Cell], downloads: Collection[str]) -> Iterator[CellRecord]:
         """One process at a time, since they all work in the user's folder."""
         for group in grouped(cells, lambda cell: cell.reference.id).values():
             script = group[0].case
@@ -83,6 +105,8 @@ class Session:
                 self._snapshots[script.name] = Snapshot(script.places, ours)
             try:
                 with contextlib.suppress(Stopped):
+                    if self._settings.venue.runnable(group):
+                        self._build(group[0].stack, downloads)
                     for cell, record in self._runner.run_script(group):
                         if record.verdict == "broken":
                             found = matching_cases(cell, record, self._settings.known_cases)
@@ -106,7 +130,9 @@ def session(settings: Settings) -> Iterator[Session]:
     with (
         store.owned(),
         stop_on_signals() as stop,
-        contextlib.closing(Runner(store, settings.venue, stop, settings.policy)) as runner,
+        contextlib.closing(
+            Runner(store, settings.venue, stop, settings.policy, settings.workers)
+        ) as runner,
     ):
         if store.has_begun:
             store.reopen()

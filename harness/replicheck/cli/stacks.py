@@ -1,6 +1,7 @@
 """`stacks list | lock | build | prune`."""
 
 import contextlib
+import shutil
 from collections.abc import Sequence
 from typing import get_args
 
@@ -15,6 +16,7 @@ from replicheck.containers.engine import connect, engine_errors
 from replicheck.containers.images import prune_images
 from replicheck.containers.sweep import sweep
 from replicheck.errors import BadInput, MachineTrouble
+from replicheck.execute import reuse
 from replicheck.execute.runtime import Provenance
 from replicheck.gpus.fit import on_these_cards
 from replicheck.provision import locking, prefix, pruning
@@ -115,6 +117,9 @@ def prune(catalog: Catalog, everything: bool, *, images: bool) -> None:
             sweep(client)
             results += prune_images(client, keep=locks.values())
     results += pruning.prune(keep=locks, downloads=everything)
+    if reuse.kept_outcomes().exists():
+        shutil.rmtree(reuse.kept_outcomes(), ignore_errors=True)
+        results.append((reuse.kept_outcomes(), True))
     for name, removed in results:
         say(out, f"removed {name}" if removed else f"kept {name}: it is in use")
     if not results:

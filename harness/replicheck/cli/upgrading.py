@@ -12,6 +12,7 @@ from replicheck.cli.options import (
     CasesFolder,
     DeviceKindOption,
     Devices,
+    Fresh,
     Jobs,
     Memory,
     Out,
@@ -110,6 +111,7 @@ def gate(
     cases: CasesFolder = None,
     jobs: Jobs = None,
     out: Out = None,
+    fresh: Fresh = False,
 ) -> None:
     """Run the cases and your scripts on two stacks, and block on new harm."""
     from replicheck import plan, selection
@@ -118,6 +120,7 @@ def gate(
     from replicheck.catalog.waivers import read_waivers
     from replicheck.cli import gating
     from replicheck.cli.session import Settings, replays
+    from replicheck.executor import Policy
     from replicheck.provision.references import Resolver
     from replicheck.venue import Venue
 
@@ -135,7 +138,9 @@ def gate(
         accepted = read_waivers(waivers, [*known, *loaded]) if waivers else ()
         resolver = Resolver(catalog, device_kind, python)
         before, after = selection.chosen_stacks(resolver, [baseline, candidate], venue)
-        settings = Settings(venue, jobs, out, known_cases=known)
+        settings = Settings(
+            venue, jobs, out, Policy(forks=not fresh, reuses=not fresh), known_cases=known
+        )
         raise typer.Exit(
             gating.run_gate((before, after), chosen, loaded, counts, accepted, settings)
         )
@@ -170,6 +175,7 @@ def bisect(
     cases: CasesFolder = None,
     jobs: Jobs = None,
     out: Out = None,
+    fresh: Fresh = False,
 ) -> None:
     """Find the releases at which a case or a script changes behaviour."""
     from replicheck import selection
@@ -179,6 +185,7 @@ def bisect(
     from replicheck.catalog.versions import package_name
     from replicheck.cli import bisecting
     from replicheck.cli.session import Settings, replays
+    from replicheck.executor import Policy
     from replicheck.gpus.fit import on_these_cards
     from replicheck.provision.references import Resolver
     from replicheck.venue import Venue
@@ -204,7 +211,7 @@ def bisect(
         search = bisecting.Search(
             case, on_these_cards(base, venue.inventory), variants or repros, counts, every
         )
-        settings = Settings(venue, jobs, out)
+        settings = Settings(venue, jobs, out, Policy(forks=not fresh, reuses=not fresh))
         ends = (first, last)
         raise typer.Exit(
             bisecting.run_bisect(search, package_name(package), ends, resolver, settings)

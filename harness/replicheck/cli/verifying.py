@@ -20,7 +20,6 @@ from replicheck.plan import Cell
 from replicheck.provision.references import Resolver
 from replicheck.record import wording
 from replicheck.record.store import check_unclaimed
-from replicheck.runner import Policy
 
 _STYLES = {"ok": "green", "note": "yellow", "failed": "bold red", "unknown": "bold yellow"}
 _ENDINGS = {0: "Verified", 1: "Not verified", 3: "Not verified, for want of evidence"}
@@ -66,7 +65,8 @@ def _cells(catalog: Catalog, case: Case, settings: Settings) -> list[Cell]:
 def observe(cells: Sequence[Cell], settings: Settings) -> list[Seen]:
     """Each cell run once, in a run that is not kept."""
     with tempfile.TemporaryDirectory(prefix="replicheck-observed-") as folder:
-        with session(dataclasses.replace(settings, out=Path(folder), policy=Policy())) as running:
+        once = dataclasses.replace(settings.policy, repeat=1)
+        with session(dataclasses.replace(settings, out=Path(folder), policy=once)) as running:
             running.run(cells)
         if running.stop.is_set():
             raise MachineTrouble("stopped before every cell had run; nothing was written")

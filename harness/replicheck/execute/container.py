@@ -84,7 +84,7 @@ class DockerRuntime:
 
     @contextlib.contextmanager
     def start(
-        self, cell: Cell, scratch: Path, log: CappedLog, lease: Lease
+        self, cell: Cell, scratch: Path, log: CappedLog, lease: Lease, may_fork: bool = False
     ) -> Iterator["_Running"]:
         with engine_errors("running the container"):
             if lease.uuids:
@@ -193,6 +193,8 @@ def _script_mounts(script: Script, scratch: Path, inside: PurePosixPath) -> list
 
 
 class _Running:
+    is_forked = False
+
     def __init__(self, container: Container, log: CappedLog, memory: int) -> None:
         self._container = container
         self._memory = memory

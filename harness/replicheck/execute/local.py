@@ -5,6 +5,7 @@ import os
 import selectors
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -13,8 +14,11 @@ from pathlib import Path
 import psutil
 
 from replicheck import paths
+from replicheck.catalog.case import FRAMEWORK_PACKAGES
+from replicheck.catalog.script import Script
 from replicheck.catalog.stack import Stack
 from replicheck.execute.environment import environment
+from replicheck.execute.forks import ForkedChild, ServerLost, Servers
 from replicheck.execute.log import CappedLog
 from replicheck.execute.runtime import Provenance, write_request
 from replicheck.execute.shell import for_shell, shell_command
@@ -27,8 +31,9 @@ _CHUNK = 1024 * 1024
 
 
 class LocalRuntime:
-    def __init__(self, stop: threading.Event) -> None:
+    def __init__(self, stop: threading.Event, servers: int = 1) -> None:
         self._stop = stop
+        self._servers = Servers(servers, stop)
         self._held = contextlib.ExitStack()
         self._pythons: dict[str, Path] = {}
 
@@ -44,24 +49,40 @@ class LocalRuntime:
 
     @contextlib.contextmanager
     def start(
-        self, cell: Cell, scratch: Path, log: CappedLog, lease: Lease
+        self, cell: Cell, scratch: Path, log: CappedLog, lease: Lease, may_fork: bool = False
     ) -> Iterator["_Process"]:
         python, variables = self._furnish(cell, scratch, lease)
-        with subprocess.Popen(
-            [python, "-m", "replicheck_probe", scratch],
-            cwd=scratch / "work",
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            pass_fds=lease.descriptors,
-            start_new_session=True,
-        ) as child:
+        with contextlib.ExitStack() as held:
+            child: ForkedChild | subprocess.Popen[bytes]
+            forked = None
+            if may_fork and _can_fork(cell):
+                forked = held.enter_context(
+                    self._servers.fork(
+                        python,
+                        FRAMEWORK_PACKAGES[cell.case.spec.framework],
+                        lambda own: self._furnish(cell, own, lease)[1],
+                        scratch,
+                        variables,
+                    )
+                )
+            if forked:
+                child, printed = forked
+                log.write(printed)
+            else:
+                child = subprocess.Popen(
+                    [python, "-m", "replicheck_probe", scratch],
+                    cwd=scratch / "work",
+                    env=variables,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    pass_fds=lease.descriptors,
+                    start_new_session=True,
+                )
+                held.enter_context(child)
             process = _Process(child, log)
-            try:
-                yield process
-            finally:
-                process.end()
+            held.callback(process.end)
+            yield process
 
     def start_shell(
         self, cell: Cell, scratch: Path, lease: Lease, command: Sequence[str]
@@ -75,6 +96,7 @@ class LocalRuntime:
         )
 
     def close(self) -> None:
+        self._servers.close()
         self._held.close()
 
     def _furnish(self, cell: Cell, scratch: Path, lease: Lease) -> tuple[Path, dict[str, str]]:
@@ -91,9 +113,17 @@ class LocalRuntime:
         return python, variables
 
 
+def _can_fork(cell: Cell) -> bool:
+    """CUDA does not survive a fork, nor do macOS's own libraries. A user's script may set
+    variables before it imports its framework."""
+    is_a_case = cell.uses_framework and not isinstance(cell.case, Script)
+    return is_a_case and cell.device_kind == "cpu" and sys.platform == "linux"
+
+
 class _Process:
-    def __init__(self, child: "subprocess.Popen[bytes]", log: CappedLog) -> None:
+    def __init__(self, child: "ForkedChild | subprocess.Popen[bytes]", log: CappedLog) -> None:
         assert child.stdout
+        self.is_forked = isinstance(child, ForkedChild)
         self._child = child
         self._log = log
         self._output = selectors.DefaultSelector()
@@ -103,6 +133,8 @@ class _Process:
         until = time.monotonic() + seconds
         while self._child.poll() is None and (left := until - time.monotonic()) > 0:
             self._read(left if self._output.get_map() else min(left, 0.002))
+        if isinstance(self._child, ForkedChild) and self._child.is_lost:
+            raise ServerLost("its fork server died")
         return self._child.returncode
 
     def ask_for_stack(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -46,6 +47,11 @@ class Outcome(BaseModel, frozen=True):
     devices_used: tuple[str, ...] | None = Field(None, description="Seen to get work or data.")
     draws: str | None = Field(None, description="A digest of a reference's random numbers.")
     script: ScriptNotes | None = None
+    forked: bool | None = Field(None, description="True if it came from a fork server.")
+    self_contained: bool | None = Field(
+        None, description="Whether all that it imported was its case's or its stack's."
+    )
+    reused: datetime | None = Field(None, description="When it ran, if in an earlier run.")
     gpus: tuple[str, ...] | None = Field(None, description="The UUIDs leased to the cell.")
     job: str | None = Field(None, description="The Slurm job that ran it.")
     node: str | None = None

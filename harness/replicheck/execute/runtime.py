@@ -15,6 +15,8 @@ from replicheck.plan import Cell
 
 
 class Running(Protocol):
+    is_forked: bool
+
     def wait(self, seconds: float) -> int | None:
         """The exit status, minus the signal's number after one; None while it still runs."""
 
@@ -42,7 +44,7 @@ class Runtime(Protocol):
         """Build what the stack's cells need, or raise MachineTrouble."""
 
     def start(
-        self, cell: Cell, scratch: Path, log: CappedLog, lease: Lease
+        self, cell: Cell, scratch: Path, log: CappedLog, lease: Lease, may_fork: bool = False
     ) -> AbstractContextManager[Running]:
         """Start the cell. When the block ends, nothing of it is left running."""
 

@@ -11,10 +11,11 @@ from pathlib import Path
 from replicheck.catalog.script import Script
 from replicheck.errors import MachineTrouble
 from replicheck.execute.attendance import UNATTENDED, Attendance, keyboard
+from replicheck.execute.forks import ServerLost
 from replicheck.execute.log import CappedLog
 from replicheck.execute.outcome import LOG, OUTCOME, REPLAY, VALUES, Outcome
 from replicheck.execute.runtime import Runtime
-from replicheck.execute.watch import Watch, stack_text
+from replicheck.execute.watch import Watch, WhileIdle, stack_text
 from replicheck.gpus import leases
 from replicheck.gpus.leases import Lease
 from replicheck.paths import write_atomically
@@ -28,6 +29,9 @@ def execute(
     folder: Path,
     stop: threading.Event,
     attendance: Attendance = UNATTENDED,
+    *,
+    may_fork: bool = False,
+    while_idle: WhileIdle | None = None,
 ) -> None:
     """Leave the cell's outcome, log and values in `folder`, or raise Stopped.
 
@@ -47,8 +51,9 @@ def execute(
                 os.link(replay, scratch / REPLAY)  # both are in the temporary folder
             keys = held.enter_context(keyboard(scratch)) if attendance.debugs else None
             try:
-                with runtime.start(cell, scratch, log, lease) as running:
-                    outcome = Watch(running, scratch, stop, keys).until_end(cell.case.spec.deadline)
+                with runtime.start(cell, scratch, log, lease, may_fork) as running:
+                    watch = Watch(running, scratch, stop, keys, while_idle)
+                    outcome = watch.until_end(cell.case.spec.deadline)
             finally:
                 if stack := stack_text(scratch):
                     log.write(f"\n[replicheck: stopped the cell here]\n{stack}".encode())
@@ -56,6 +61,8 @@ def execute(
                 os.link(scratch / REPLAY, replay)
             if outcome.kind == "returned":
                 shutil.move(scratch / VALUES, folder / VALUES)
+    except ServerLost:
+        return execute(cell, runtime, gpus, folder, stop, attendance, while_idle=while_idle)
     except (OSError, MachineTrouble) as error:
         outcome = Outcome(kind="error", message=str(error))
     if lease.uuids:

@@ -1,5 +1,6 @@
 """Holds a running cell to its deadline, and tells how it ended."""
 
+import contextlib
 import json
 import re
 import signal
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from replicheck.errors import MachineTrouble
 from replicheck.execute.outcome import Outcome
 from replicheck.execute.runtime import Running
 from replicheck.stopping import Stopped
@@ -18,6 +20,10 @@ _POLL = 0.02
 # A cell that used more than this share of a core just before its deadline is slow, not blocked.
 _BUSY_SHARE = 0.03
 _BUSY_WINDOW = 2.0
+_IDLE_AFTER = 0.5
+
+# Entered for as long as a cell waits without computing.
+WhileIdle = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 class Watch:
@@ -27,7 +33,10 @@ class Watch:
         scratch: Path,
         stop: threading.Event,
         keys: Callable[[], None] | None = None,
+        while_idle: WhileIdle | None = None,
     ) -> None:
+        self._while_idle = while_idle
+        self._idling = contextlib.ExitStack()
         self._keys = keys
         self._running = running
         self._scratch = scratch
@@ -35,9 +44,11 @@ class Watch:
 
     def until_end(self, deadline: float) -> Outcome:
         try:
-            return self._observe(deadline)
+            with self._idling:
+                return self._observe(deadline)
         except (Stopped, KeyboardInterrupt):
-            self._take_stack()
+            with contextlib.suppress(MachineTrouble):
+                self._take_stack()
             raise
 
     def _observe(self, deadline: float) -> Outcome:
@@ -48,7 +59,8 @@ class Watch:
             return self._failed_start(status)
         started = time.monotonic()
         window = min(_BUSY_WINDOW, deadline / 2)
-        status = self._wait(deadline - window)
+        self._notice_idling(started + deadline - window)
+        status = self._wait(started + deadline - window - time.monotonic())
         if status is None:
             used = self._running.cpu_seconds()
             status = self._wait(window)
@@ -59,9 +71,20 @@ class Watch:
             ending = self._ended(status)
         return Outcome(
             **_read(marker) | _read(self._scratch / "devices.json") | ending,
+            forked=self._running.is_forked or None,
             startup_seconds=round(started - began, 3),
             seconds=round(time.monotonic() - started, 3),
         )
+
+    def _notice_idling(self, until: float) -> None:
+        used = None
+        while self._while_idle and time.monotonic() + _IDLE_AFTER < until:
+            if self._wait(_IDLE_AFTER) is not None:
+                return
+            before, used = used, self._running.cpu_seconds()
+            if before is not None and used - before <= _BUSY_SHARE * _IDLE_AFTER:
+                self._idling.enter_context(self._while_idle())
+                return
 
     def _wait(self, seconds: float, or_until: Path | None = None) -> int | None:
         until = time.monotonic() + seconds

@@ -1,7 +1,12 @@
-"""A run's folder. Threads and processes may share one: each change is made under a lock."""
+"""A run's folder. Threads and processes may share one: each change is made under a lock.
+
+Rewriting run.json after every cell would take quadratic time. So a finished cell is appended to a
+journal, which is folded into run.json as often as a small share of the run's time allows.
+"""
 
 import contextlib
 import secrets
+import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,6 +26,10 @@ from replicheck.plan import Cell
 from replicheck.record.junit import junit_xml
 from replicheck.record.model import CellRecord, FileChanges, Run
 from replicheck.record.planned import lock_file
+
+_JOURNAL = "journal.jsonl"
+_FOLDING_SECONDS = 0.5  # and this share of the time since the run began:
+_FOLDING_SHARE = 0.005
 
 
 def new_run_folder(wanted: Path | None, flag: str, resume: bool = False) -> Path:
@@ -47,7 +56,7 @@ def read_run(place: Path) -> tuple[Run, Path]:
     """A run that the user named by its folder or its run.json, and the folder."""
     file = place / "run.json" if place.is_dir() else place
     try:
-        run = Run.model_validate_json(file.read_bytes())
+        run = _with_journal(file)
     except OSError as error:
         raise BadInput(f"{shown(file)}: cannot be read: {error.strerror}") from None
     except ValidationError as error:
@@ -60,10 +69,27 @@ def read_run(place: Path) -> tuple[Run, Path]:
     return run, file.parent
 
 
+def _with_journal(file: Path) -> Run:
+    lines: list[bytes] = []
+    if file.name == "run.json":
+        # Before run.json, which a live run may be folding it into. A kill may cut its last line.
+        with contextlib.suppress(FileNotFoundError):
+            lines = file.with_name(_JOURNAL).read_bytes().split(b"\n")[:-1]
+    run = Run.model_validate_json(file.read_bytes())
+    later = {record.id: record for record in map(CellRecord.model_validate_json, lines)}
+    run.cells = [later.get(record.id, record) for record in run.cells]
+    run.references = [later.get(record.id, record) for record in run.references]
+    return run
+
+
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._file = folder / "run.json"
+        self._records: dict[str, CellRecord] = {}  # each is changed by one process only
+        self._inventories: list[Inventory] = []
+        self._opened = time.monotonic()
+        self._spent_folding = 0.0
 
     def cell_folder(self, cell: Cell) -> Path:
         return self.folder / "cells" / cell.id
@@ -78,6 +104,7 @@ class Store:
             run.stacks = planned.stacks | run.stacks
             run.cases = (planned.cases or {}) | (run.cases or {})
             self._write(run)
+            self._records = {record.id: record for record in (*run.cells, *run.references)}
             write_atomically(self.folder / "junit.xml", junit_xml(run))
 
     @contextlib.contextmanager
@@ -103,6 +130,9 @@ class Store:
 
     def update_host(self, inventory: Inventory) -> None:
         """Adds cards and a driver: those of a fleet's job, or of a resumed run."""
+        if inventory in self._inventories:
+            return
+        self._inventories.append(inventory)
         with self._editing() as run:
             cards = {card.uuid: card for card in (*(run.host.gpus or ()), *inventory.cards)}
             drivers = {*(run.host.driver or "").split(", "), inventory.driver or ""} - {""}
@@ -120,14 +150,17 @@ class Store:
         return self._file.exists()
 
     def read(self) -> Run:
-        return Run.model_validate_json(self._file.read_bytes())
+        return _with_journal(self._file)
 
     def update(self, cell: Cell, changes: dict[str, Any]) -> CellRecord:
-        with self._editing() as run:
-            records = run.references if cell.is_reference else run.cells
-            record = next(record for record in records if record.id == cell.id)
-            for name, value in changes.items():
-                setattr(record, name, value)
+        record = self._records[cell.id] = self._records[cell.id].model_copy(update=changes)
+        with self._lock():
+            with (self.folder / _JOURNAL).open("a", encoding="utf-8") as journal:
+                journal.write(record.model_dump_json(exclude_none=True) + "\n")
+            now = time.monotonic()
+            if self._spent_folding < _FOLDING_SECONDS + _FOLDING_SHARE * (now - self._opened):
+                self._write(self.read())
+                self._spent_folding += time.monotonic() - now
         return record
 
     def update_stack(self, name: str, changes: Mapping[str, Any]) -> None:
@@ -156,3 +189,4 @@ class Store:
 
     def _write(self, run: Run) -> None:
         write_atomically(self._file, run.model_dump_json(indent=1, exclude_none=True) + "\n")
+        (self.folder / _JOURNAL).unlink(missing_ok=True)

@@ -42,6 +42,17 @@ def unverified_base(name: str, digest: str) -> str:
     return f"The base {name} is unverified: it is held to {digest}, the first digest seen here."
 
 
+def reuse(run: Run) -> list[str]:
+    """A line, if any outcome came from an earlier run."""
+    executed = [r for r in (*run.cells, *run.references) if r.outcome.kind != "not-run"]
+    if not (times := [record.outcome.reused for record in executed if record.outcome.reused]):
+        return []
+    return [
+        f"Reused {len(times)} of {len(executed)} outcomes from earlier runs with the same inputs, "
+        f"the oldest of {min(times).date()}. `--fresh` runs every cell."
+    ]
+
+
 def summary(run: Run) -> str:
     counts = Counter(cell.verdict for cell in run.cells)
     tally = ", ".join(f"{counts[v]} {v}" for v in get_args(Verdict) if counts[v])

@@ -13,6 +13,7 @@ from replicheck.catalog.waivers import Waiver
 from replicheck.check.wording import remarks
 from replicheck.grouping import grouped
 from replicheck.record.model import Run
+from replicheck.record.wording import reuse
 from replicheck.text import code
 from replicheck.upgrade.changes import Class
 from replicheck.upgrade.gate import CellChange, Gate
@@ -43,7 +44,7 @@ def report(gate: Gate, run: Run, cases: Mapping[str, Case]) -> str:
         ],
         "Not covered": _not_covered(gate),
     }
-    lines = list(_opening(gate))
+    lines = [*_opening(gate), *(f"\n{line}" for line in reuse(run))]
     for heading, body in sections.items():
         if text := "\n".join(body).strip():
             lines += ["", f"## {heading}", "", text]

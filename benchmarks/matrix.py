@@ -1,0 +1,73 @@
+"""`matrix.py core|full [ROUNDS]`: replicheck against nox and against the floor, by turns.
+
+Exits 1 if the full matrix misses a target. The records stay in reports/runs/.
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+
+from measure import REPLICHECK, measured
+from peer import run_peer
+
+from replicheck import plan, pool, selection
+from replicheck.catalog.folders import Catalog
+from replicheck.provision.references import Resolver
+from replicheck.record.store import read_run
+from replicheck.venue import Venue
+
+
+def main(part: str, rounds: str = "3") -> int:
+    tags = {"core": ["core"], "full": []}[part]
+    catalog, jobs = Catalog(), pool.default_jobs()
+    cases = plan.with_tags(catalog.cases(), tags)
+    planned = selection.select(Resolver(catalog, "cpu"), cases, (), (), (1, 2, 4), Venue())
+    due = Venue().runnable(planned)
+    cells = [*plan.references(due), *due]
+    one_a_stack = {cell.stack.name: cell for cell in cells if cell.is_reference}
+    subprocess.run([REPLICHECK, "stacks", "build", *one_a_stack], check=True, capture_output=True)
+    figures: list[dict[str, float]] = []
+    with tempfile.TemporaryDirectory() as environments:
+        # Not timed: it makes nox's environments, and reads each stack into the page cache.
+        run_peer(list(one_a_stack.values()), jobs, Path(environments))
+        for _ in range(int(rounds)):
+            out = Path(f"reports/runs/bench-{part}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}")
+            ours = measured("run", *(f"--tag={tag}" for tag in tags), f"--out={out}")
+            peer = run_peer(cells, jobs, Path(environments))
+            _check_same_work(out, peer.kinds)
+            figures.append(
+                {
+                    "replicheck, s": ours.seconds,
+                    "nox, s": peer.seconds,
+                    "floor, s": (peer.script_cpu + peer.import_cpu) / jobs,
+                    "CPU in the scripts, s": peer.script_cpu,
+                    "CPU in one import each, s": peer.import_cpu,
+                    "CPU in the host process, ms a cell": 1000 * ours.own_cpu / len(cells),
+                    "the host process at its peak, MB": ours.megabytes,
+                }
+            )
+            print(*(f"{name}: {value:.1f};" for name, value in figures[-1].items()), flush=True)
+    medians = {name: statistics.median(row[name] for row in figures) for name in figures[0]}
+    print(f"\n{part}: {len(cells)} executions, {jobs} at once, medians of {rounds}")
+    for name, value in medians.items():
+        print(f"{name:40} {value:8.1f}")
+    speed = medians["nox, s"] / medians["replicheck, s"]
+    above = medians["replicheck, s"] / medians["floor, s"]
+    print(f"{speed:.2f}x as fast as nox (target 2), {above:.2f}x the floor (target 1.25)")
+    return part == "full" and (speed < 2 or above > 1.25)
+
+
+def _check_same_work(out: Path, kinds: dict[str, str | None]) -> None:
+    """A peer whose cells fail early, or late, would make the ratio worthless."""
+    run = read_run(out)[0]
+    for record in (*run.references, *run.cells):
+        ours = record.outcome.kind if record.outcome.kind in ("returned", "raised") else None
+        if (theirs := kinds.get(record.id)) != ours:
+            sys.exit(f"{record.id}: {record.outcome.kind} in replicheck, and {theirs} under nox")
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

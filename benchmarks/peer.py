@@ -1,0 +1,89 @@
+"""Runs cells through nox, and works out the floor from the CPU clocks of their processes."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from replicheck import paths
+from replicheck.catalog.case import FRAMEWORK_PACKAGES
+from replicheck.execute.environment import environment
+from replicheck.execute.runtime import write_request
+from replicheck.execute.supervise import scratch_folder
+from replicheck.gpus.leases import Lease
+from replicheck.grouping import grouped
+from replicheck.plan import Cell
+from replicheck.provision.prefix import prefix_of
+
+TOOLS = Path(sys.executable).parent
+
+
+@dataclass(frozen=True)
+class PeerRun:
+    seconds: float
+    script_cpu: float
+    import_cpu: float  # the quickest start of each stack and back end
+    kinds: dict[str, str | None]  # None for a cell that hung or crashed
+
+
+def run_peer(cells: Sequence[Cell], jobs: int, environments: Path) -> PeerRun:
+    with scratch_folder() as scratch:
+        (scratch / "probe").mkdir()
+        (scratch / "probe" / paths.PROBE.name).symlink_to(paths.PROBE)
+        stacks = {
+            name: {"python": str(_python(own[0])), "cells": [_furnish(c, scratch) for c in own]}
+            for name, own in grouped(cells, lambda cell: cell.stack.name).items()
+        }
+        (scratch / "plan.json").write_text(json.dumps({"jobs": jobs, "stacks": stacks}))
+        noxfile = Path(__file__).with_name("noxfile.py")
+        variables = {"PEER_PLAN": str(scratch / "plan.json"), "UV": str(TOOLS / "uv")}
+        began = time.perf_counter()
+        done = subprocess.run(
+            [TOOLS / "nox", "-f", noxfile, "--envdir", environments],
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+        )
+        seconds = time.perf_counter() - began
+        if done.returncode:
+            sys.exit(f"nox failed:\n{done.stderr}")
+        return _measured(cells, scratch, seconds)
+
+
+def _python(cell: Cell) -> Path:
+    return prefix_of(cell.stack) / "bin/python"
+
+
+def _furnish(cell: Cell, scratch: Path) -> dict[str, object]:
+    folder = scratch / cell.id
+    for part in ("home", "tmp", "work"):
+        (folder / part).mkdir(parents=True)
+    (folder / "lifeline").symlink_to(scratch / "lifeline")
+    write_request(cell, folder, cell.case.folder)
+    variables = environment(cell, Lease(), _python(cell), folder, scratch / "probe")
+    return {"folder": str(folder), "variables": variables, "deadline": cell.case.spec.deadline}
+
+
+def _measured(cells: Sequence[Cell], scratch: Path, seconds: float) -> PeerRun:
+    def read(*files: Path) -> dict[str, Any]:
+        return next((json.loads(file.read_text()) for file in files if file.exists()), {})
+
+    script_cpu = 0.0
+    starts: dict[tuple[str, ...], list[float]] = {}
+    for cell in cells:
+        folder = scratch / cell.id
+        for process in folder.glob("rank*") if cell.ranks else [folder]:
+            start = read(process / "started.json")["cpu_clock"]
+            # A rank that was killed at work has no clock, and counts for nothing.
+            end = read(process / "report.json", process / "usage.json").get("cpu_clock", start)
+            script_cpu += end - start
+            if cell.uses_framework:
+                server = (cell.stack.name, *FRAMEWORK_PACKAGES[cell.case.spec.framework])
+                starts.setdefault(server, []).append(start)
+    kinds = {cell.id: read(scratch / cell.id / "report.json").get("kind") for cell in cells}
+    return PeerRun(seconds, script_cpu, sum(map(min, starts.values())), kinds)
