@@ -42,6 +42,7 @@ class Cell:
     def run(self) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         gc.set_threshold(GC_THRESHOLD)
+        _run_as_batch()
         faulthandler.enable()
         faulthandler.register(
             signal.SIGUSR1, os.open(self.host.path("stack.txt"), os.O_WRONLY | os.O_CREAT, 0o644)
@@ -165,6 +166,17 @@ class Cell:
             debugger = pdb.Pdb(stdin=keys, stdout=sys.__stdout__, nosigint=True)
             debugger.reset()
             debugger.interaction(None, error.__traceback__)
+
+
+def _run_as_batch() -> None:
+    """A woken thread then does not preempt the one that woke it.
+
+    Where it does, tf.data's autotuner can miss its cancellation, and the end of an iterator then
+    waits out the autotuner's whole period, with the core idle.
+    """
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # a sandbox may refuse, and it costs only time
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _log(error: BaseException) -> None:
