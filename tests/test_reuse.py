@@ -135,7 +135,7 @@ def test_every_input_is_in_the_key(project, monkeypatch):
     (folder / "linked").symlink_to(project.folder / "data")
     (project.folder / "data/rows.csv").write_text("1")
     keys.append(reuse.key_of(cell, {}))
-    monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "another")
     keys.append(reuse.key_of(cell, {}))
     monkeypatch.setattr(paths, "PROBE", shutil.copytree(paths.PROBE, project.folder / "probe"))
     (paths.PROBE / "_cell.py").write_text("")

@@ -6,12 +6,15 @@ import threading
 
 import pytest
 
+from replicheck.catalog.case import load_case
+from replicheck.catalog.folders import Catalog
 from replicheck.catalog.stack import Stack
+from replicheck.plan import Cell
 from replicheck.record import store
 from replicheck.record.planned import planned_run
 from replicheck.schedule import Schedule, batches
 from replicheck.venue import Venue
-from samples import HEADER, RIGHT, cell
+from samples import HEADER, RIGHT, ROOT, cell
 
 HANG = 'hangs = { function = "stuck" }'
 
@@ -88,15 +91,16 @@ def test_expected_hangs_leave_their_cores_to_other_cells(project):
 
 
 def test_cells_that_run_json_does_not_have_yet_are_read_from_the_journal(tmp_path, monkeypatch):
+    case = load_case(ROOT / "cases/shard_map_gradient_sum")
     monkeypatch.setattr(store, "_FOLDING_SECONDS", 0)
     monkeypatch.setattr(store, "_FOLDING_SHARE", 0)
-    cells = on("one", 1, 2, 4)
+    cells = [Cell(case, "fixed", Catalog().stack("jax", "cpu"), n, "cpu") for n in (1, 2, 4)]
     writer = store.Store(store.new_run_folder(tmp_path, "--out"))
     writer.begin(planned_run(cells, Venue(), {}, ["replicheck"], 1))
     writer.update(cells[0], {"verdict": "passed"})
-    writer.update(cells[1], {"verdict": "broken", "reason": "two\nlines\u2028"})
     with (tmp_path / "journal.jsonl").open("a") as journal:
-        journal.write('{"verdict": "pas')  # as a kill leaves it
+        journal.write('\n{"verdict": "pas')  # as a kill or a full disk leaves it
+    writer.update(cells[1], {"verdict": "broken", "reason": "two\nlines\u2028"})
 
     def written():
         return [c["verdict"] for c in json.loads((tmp_path / "run.json").read_text())["cells"]]

@@ -72,11 +72,16 @@ def read_run(place: Path) -> tuple[Run, Path]:
 def _with_journal(file: Path) -> Run:
     lines: list[bytes] = []
     if file.name == "run.json":
-        # Before run.json, which a live run may be folding it into. A kill may cut its last line.
+        # Before run.json, which a live run may be folding it into.
         with contextlib.suppress(FileNotFoundError):
-            lines = file.with_name(_JOURNAL).read_bytes().split(b"\n")[:-1]
+            lines = file.with_name(_JOURNAL).read_bytes().split(b"\n")
     run = Run.model_validate_json(file.read_bytes())
-    later = {record.id: record for record in map(CellRecord.model_validate_json, lines)}
+    later = {}
+    for line in lines:
+        # A kill or a full disk may cut a line short. Its cell then stays an error.
+        with contextlib.suppress(ValidationError):
+            record = CellRecord.model_validate_json(line)
+            later[record.id] = record
     run.cells = [later.get(record.id, record) for record in run.cells]
     run.references = [later.get(record.id, record) for record in run.references]
     return run
@@ -156,7 +161,7 @@ class Store:
         record = self._records[cell.id] = self._records[cell.id].model_copy(update=changes)
         with self._lock():
             with (self.folder / _JOURNAL).open("a", encoding="utf-8") as journal:
-                journal.write(record.model_dump_json(exclude_none=True) + "\n")
+                journal.write("\n" + record.model_dump_json(exclude_none=True))
             now = time.monotonic()
             if self._spent_folding < _FOLDING_SECONDS + _FOLDING_SHARE * (now - self._opened):
                 self._write(self.read())
