@@ -15,6 +15,7 @@ from peer import run_peer
 
 from replicheck import plan, pool, selection
 from replicheck.catalog.folders import Catalog
+from replicheck.execute.outcome import Outcome
 from replicheck.provision.references import Resolver
 from replicheck.record.store import read_run
 from replicheck.venue import Venue
@@ -37,7 +38,9 @@ def main(part: str, rounds: str = "3") -> int:
             out = Path(f"reports/runs/bench-{part}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}")
             ours = measured("run", *(f"--tag={tag}" for tag in tags), f"--out={out}")
             peer = run_peer(cells, jobs, Path(environments))
-            _check_same_work(out, peer.kinds)
+            run = read_run(out)[0]
+            outcomes = {record.id: record.outcome for record in (*run.references, *run.cells)}
+            _check_same_work(outcomes, peer.kinds)
             figures.append(
                 {
                     "replicheck, s": ours.seconds,
@@ -45,7 +48,12 @@ def main(part: str, rounds: str = "3") -> int:
                     "floor, s": (peer.script_cpu + peer.import_cpu) / jobs,
                     "CPU in the scripts, s": peer.script_cpu,
                     "CPU in one import each, s": peer.import_cpu,
-                    "CPU in the host process, ms a cell": 1000 * ours.own_cpu / len(cells),
+                    "our scripts, hangs apart, s": sum(
+                        o.seconds or 0 for o in outcomes.values() if o.kind != "hung"
+                    ),
+                    "our cells' starts, s": sum(o.startup_seconds or 0 for o in outcomes.values()),
+                    "our idle cores, s": ours.idle,
+                    "CPU in the host process, s": ours.own_cpu,
                     "the host process at its peak, MB": ours.megabytes,
                 }
             )
@@ -60,13 +68,12 @@ def main(part: str, rounds: str = "3") -> int:
     return part == "full" and (speed < 2 or above > 1.25)
 
 
-def _check_same_work(out: Path, kinds: dict[str, str | None]) -> None:
+def _check_same_work(outcomes: dict[str, Outcome], kinds: dict[str, str | None]) -> None:
     """A peer whose cells fail early, or late, would make the ratio worthless."""
-    run = read_run(out)[0]
-    for record in (*run.references, *run.cells):
-        ours = record.outcome.kind if record.outcome.kind in ("returned", "raised") else None
-        if (theirs := kinds.get(record.id)) != ours:
-            sys.exit(f"{record.id}: {record.outcome.kind} in replicheck, and {theirs} under nox")
+    for name, outcome in outcomes.items():
+        ours = outcome.kind if outcome.kind in ("returned", "raised") else None
+        if (theirs := kinds.get(name)) != ours:
+            sys.exit(f"{name}: {outcome.kind} in replicheck, and {theirs} under nox")
 
 
 if __name__ == "__main__":

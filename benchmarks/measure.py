@@ -18,12 +18,13 @@ class Cost:
     seconds: float
     own_cpu: float  # of the host process alone, as is its memory; both are sampled
     megabytes: float
+    idle: float  # seconds, summed over the machine's cores
 
 
 def measured(*arguments: str) -> Cost:
     peak, cpu = 0, 0.0
     with tempfile.TemporaryFile("w+") as output:
-        began = time.perf_counter()
+        began, idle_before = time.perf_counter(), psutil.cpu_times().idle
         host = psutil.Popen([REPLICHECK, *arguments], stdout=output, stderr=subprocess.STDOUT)
         while host.poll() is None:
             with contextlib.suppress(psutil.Error):
@@ -33,4 +34,4 @@ def measured(*arguments: str) -> Cost:
         if host.returncode:
             output.seek(0)
             sys.exit(f"{output.read()}\nreplicheck {' '.join(arguments)}: exit {host.returncode}")
-    return Cost(seconds, cpu, peak / 1e6)
+    return Cost(seconds, cpu, peak / 1e6, psutil.cpu_times().idle - idle_before)
