@@ -24,7 +24,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy harness benchmarks reports/results.py ci/nightly cases/conftest.py
 	for case in cases/*/case.toml; do $(BIN)/mypy "$${case%/case.toml}" || exit 1; done
 
-bench: $(INSTALLED)  ## about 110 minutes on 2 cores, or 40 with ROUNDS=1
+bench: $(INSTALLED)  ## about 100 minutes on 2 cores, or 40 with ROUNDS=1
 	$(BIN)/python benchmarks/budget.py
 	$(BIN)/python benchmarks/report.py
 	$(BIN)/python benchmarks/scale.py
