@@ -1,6 +1,6 @@
 """`matrix.py core|full [ROUNDS]`: replicheck against nox and against the floor, by turns.
 
-Exits 1 if the full matrix misses a target. The records stay in reports/runs/.
+Exits 1 if a target or a budget is missed. The records stay in reports/runs/.
 """
 
 import statistics
@@ -65,7 +65,10 @@ def main(part: str, rounds: str = "3") -> int:
     speed = medians["nox, s"] / medians["replicheck, s"]
     above = medians["replicheck, s"] / medians["floor, s"]
     print(f"{speed:.2f}x as fast as nox (target 2), {above:.2f}x the floor (target 1.25)")
-    return part == "full" and (speed < 2 or above > 1.25)
+    if part == "core":
+        print("The budgets of the core cases are 300 s and 300 MB")
+        return medians["replicheck, s"] > 300 or medians["the host process at its peak, MB"] > 300
+    return speed < 2 or above > 1.25
 
 
 def _check_same_work(outcomes: dict[str, Outcome], kinds: dict[str, str | None]) -> None:
