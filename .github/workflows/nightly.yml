@@ -23,7 +23,9 @@ jobs:
       - name: Fetch the previous night
         uses: actions/cache/restore@v5
         with:
-          path: night/*/run.json
+          path: |
+            night/*/run.json
+            night/*/sweep.json
           key: night-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: night-
       - run: if [ -d night ]; then mv night previous; fi
@@ -36,7 +38,9 @@ jobs:
         if: always()
         uses: actions/cache/save@v5
         with:
-          path: night/*/run.json
+          path: |
+            night/*/run.json
+            night/*/sweep.json
           key: night-${{ github.run_id }}-${{ github.run_attempt }}
       - if: always()
         uses: actions/upload-artifact@v7

@@ -1,8 +1,8 @@
 """`new`: writes a case, from an example or from the user's script, and the stacks that it needs."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from replicheck.authoring import convert_script, scaffold
@@ -29,7 +29,7 @@ class NewCase:
     framework: str
     stacks: Sequence[str]
     new_stacks: dict[Path, str]  # each folder that was written, and the reference that it came from
-    changes: Sequence[str]  # a line for each edit to the user's scripts
+    changes: Sequence[str] = ()  # a line for each edit to the user's scripts
 
 
 def new_case(
@@ -41,6 +41,21 @@ def new_case(
     cases: Path | None,
 ) -> NewCase:
     """Writes the case's folder. `wanted` names its framework, and `references` its stacks."""
+    folder = free_folder(name, cases)
+    framework = _framework(wanted, script)
+    text, modules, changes = _scripts(script) if script else (scaffold.example(framework), {}, [])
+    is_keras_2 = any("multi_gpu_model" in source for source in (text, *modules.values()))
+    default = scaffold.KERAS_2_STACK if is_keras_2 else framework.default_stack
+
+    def files(stacks: Mapping[str, Stack]) -> dict[str, str]:
+        return modules | scaffold.case_files(framework, stacks, text)
+
+    made = write_case(folder, framework, references or [default], python, files)
+    return replace(made, changes=changes)
+
+
+def free_folder(name: str, cases: Path | None) -> Path:
+    """The folder for a new case of this name."""
     parent = (cases or BUILT_IN / "cases").resolve()
     if parent.is_relative_to(PACKAGE):
         raise BadInput(
@@ -52,21 +67,29 @@ def new_case(
     check_name(folder)
     if folder.exists():
         raise BadInput(f"{display_path(folder)} exists; choose another name")
-    framework = _framework(wanted, script)
-    text, modules, changes = _scripts(script) if script else (scaffold.example(framework), {}, [])
+    return folder
+
+
+def write_case(
+    folder: Path,
+    framework: Framework,
+    references: Sequence[str],
+    python: str | None,
+    files: Callable[[Mapping[str, Stack]], Mapping[str, str]],
+) -> NewCase:
+    """Writes the files that `files` gives for the resolved stacks, and each stack that is new."""
+    parent = folder.parent
     catalog = Catalog(parent, may_be_new=True)
-    is_keras_2 = any("multi_gpu_model" in source for source in (text, *modules.values()))
-    default = scaffold.KERAS_2_STACK if is_keras_2 else framework.default_stack
-    stacks = _stacks(Resolver(catalog, "cpu", python), references or [default], framework, name)
+    stacks = _stacks(Resolver(catalog, "cpu", python), references, framework, folder.name)
 
     new_stacks = {}
     for key, stack in [(key, stack) for key, stack in stacks.items() if not catalog.has_stack(key)]:
         scaffold.write_stack(stack, parent.parent / "stacks" / key)
         new_stacks[parent.parent / "stacks" / key] = stack.reference
-    for file, content in (modules | scaffold.case_files(framework, stacks, text)).items():
+    for file, content in files(stacks).items():
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
         (folder / file).write_text(content, encoding="utf-8")
-    return NewCase(folder, catalog, framework.name, list(stacks), new_stacks, changes)
+    return NewCase(folder, catalog, framework.name, list(stacks), new_stacks)
 
 
 def _framework(wanted: str | None, script: Path | None) -> Framework:

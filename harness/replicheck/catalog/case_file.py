@@ -69,6 +69,7 @@ class CaseFile(Table):
     tolerance_reason: str = ""
     one_device_reason: str = ""
     expect: tuple[Expectation, ...] = ()
+    sweep: tuple[Pattern, ...] = ()
     search: SearchHints = Field(default_factory=SearchHints)
 
     @model_validator(mode="after")

@@ -17,6 +17,7 @@ COMMANDS = {
     "check": "Check that your script agrees on 1, 2 and 4 devices.",
     "gate": "Approve or block an upgrade from one stack to another.",
     "bisect": "Find the release at which a case or a script changes.",
+    "sweep": "Look for unknown multi-device bugs in a release.",
     "report": "Merge runs into one report.",
     "list": "List the cases.",
     "show": "Print a case, with the diff from its repro to its fix.",

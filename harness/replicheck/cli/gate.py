@@ -1,5 +1,7 @@
 """`replicheck gate`."""
 
+import contextlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +18,10 @@ from replicheck.cli.shared.progress import TerminalProgress
 from replicheck.execute.options import RunOptions
 from replicheck.provision.resolver import Resolver
 from replicheck.run import selection
+from replicheck.support.errors import BadInput
+from replicheck.sweep.plan import DEFAULT_BUDGET, parse_budget
 from replicheck.upgrade.gate import plan_gate, run_gate
+from replicheck.upgrade.gate_sweeps import SweepOptions, plan_sweeps
 
 app = typer.Typer()
 
@@ -49,6 +54,18 @@ def gate(
     distribute: flags.Distribute = False,
     strict: flags.Strict = False,
     step: flags.Step = None,
+    sweep: Annotated[
+        bool, typer.Option("--sweep", help="Also look for new bugs, and block on those.")
+    ] = False,
+    suites: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--suite", metavar="NAME", help="For --sweep. Default: each that both stacks can run."
+        ),
+    ] = None,
+    seed: flags.Seed = 0,
+    budget: flags.Budget = DEFAULT_BUDGET,
+    only: flags.Only = None,
     runtime: flags.Runtime = "local",
     device_kind: flags.Kind = "cpu",
     base_image: flags.BaseImage = None,
@@ -60,9 +77,12 @@ def gate(
 ) -> None:
     """Run the cases and your scripts on two stacks, and block if anything became worse."""
     options = RunOptions(runtime, device_kind, base_image, memory, jobs=jobs, out=out, fresh=fresh)
+    if not sweep and (suites or only or seed or budget != DEFAULT_BUDGET):
+        raise BadInput("--suite, --seed, --budget and --only are for a sweep; add --sweep")
+    of_sweep = SweepOptions(suites or (), seed, parse_budget(budget), only or ())
     catalog = Catalog(cases)
     chosen = with_tags(catalog.cases(names or ()), tags or ())
-    known = catalog.cases() if scripts or waivers else chosen
+    known = catalog.cases() if scripts or waivers or sweep else chosen
     counts = selection.parse_devices(devices, "--devices")
     of_script = ScriptOptions(env or (), steps, deadline, rtol, distribute, strict, step or ())
     with script_loader(of_script, counts, known) as loader:
@@ -73,6 +93,9 @@ def gate(
         plan = plan_gate(
             (before, after), [*chosen, *loaded], counts, accepted, known, cases, options
         )
-        result = run_gate(plan, progress)
+        if sweep:
+            plan = replace(plan, sweeps=plan_sweeps(of_sweep, before, after, counts, known, options))
+        with progress.never_silent() if sweep else contextlib.nullcontext():
+            result = run_gate(plan, progress)
     print_gate(result)
     raise typer.Exit(result.decision.exit_code)

@@ -6,10 +6,13 @@ from typing import Annotated
 
 import typer
 
+from replicheck.authoring.from_finding import case_of_finding
 from replicheck.authoring.new_case import DEFAULT_FRAMEWORK, new_case
 from replicheck.cli.shared import flags
+from replicheck.cli.shared.progress import TerminalProgress
 from replicheck.cli.shared.terminal import say, stdout
 from replicheck.model.frameworks import FRAMEWORKS
+from replicheck.support.errors import BadInput
 from replicheck.support.paths import display_path
 
 app = typer.Typer()
@@ -31,6 +34,10 @@ def new(
     script: Annotated[
         Path | None, typer.Option("--from", metavar="SCRIPT", help="Start from this script.")
     ] = None,
+    finding: Annotated[
+        Path | None,
+        typer.Option(metavar="SCRIPT", help="Start from this finding, in a sweep's findings/."),
+    ] = None,
     stacks: Annotated[
         list[str] | None,
         typer.Option(
@@ -42,8 +49,13 @@ def new(
     python: flags.Python = None,
     cases: flags.CasesFolder = None,
 ) -> None:
-    """Start a case, from a working example or from your script."""
-    made = new_case(name, framework, script, stacks or (), python, cases)
+    """Start a case, from a working example, your script or a sweep's finding."""
+    if finding and (framework or script):
+        raise BadInput("--finding: has its own framework and script; leave out the other flag")
+    if finding:
+        made = case_of_finding(name, finding, stacks or (), python, cases, TerminalProgress())
+    else:
+        made = new_case(name, framework, script, stacks or (), python, cases)
     for folder, reference in made.new_stacks.items():
         say(stdout, f"wrote {display_path(folder)}, from {reference}")
     say(

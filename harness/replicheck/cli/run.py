@@ -10,7 +10,7 @@ from replicheck.cli.shared.gate_output import print_gate
 from replicheck.cli.shared.grid import print_run
 from replicheck.cli.shared.progress import TerminalProgress
 from replicheck.cli.shared.terminal import say, stdout
-from replicheck.execute.options import ExecutorName, RunOptions
+from replicheck.execute.options import RunOptions
 from replicheck.record.decisions import decision_of
 from replicheck.record.run_json import Request, Run
 from replicheck.run.request import plan_run, run_plan
@@ -49,12 +49,8 @@ def run(
     jobs: flags.Jobs = None,
     out: flags.Out = None,
     fresh: flags.Fresh = False,
-    executor: Annotated[
-        ExecutorName, typer.Option(help="This host, or a Slurm job for each cell.")
-    ] = "local",
-    shard: Annotated[
-        str | None, typer.Option(metavar="I/N", help="Only this part of the selection.")
-    ] = None,
+    executor: flags.Executor = "local",
+    shard: flags.Shard = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Finish the run in --out, if it holds one.")
     ] = False,

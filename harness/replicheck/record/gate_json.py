@@ -8,6 +8,7 @@ from replicheck.catalog.waivers import Waiver
 from replicheck.model.decision import Decision, Item, Status
 from replicheck.model.expectation import DeviceKind
 from replicheck.model.verdict import Verdict
+from replicheck.record.sweep_json import Sweep
 
 FILE = "gate.json"
 
@@ -58,12 +59,15 @@ class Gate(BaseModel):
     not_covered: dict[str, str]
     expired_waivers: list[Waiver]
     unused_waivers: list[Waiver]
+    sweeps: list[Sweep] | None = None  # with --sweep; each has only what the baseline lacks
 
 
 def decision_of(gate: Gate) -> Decision:
     items = [_item(change, gate) for change in gate.changes]
     for case, reason in gate.not_covered.items():
         items.append(Item(case, "coverage", "skipped", "not covered", reason))
+    for sweep in gate.sweeps or ():
+        items += sweep.decision.items
     return Decision.of(items)
 
 

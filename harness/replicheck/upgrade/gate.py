@@ -21,7 +21,8 @@ from replicheck.run.session import open_session
 from replicheck.support.errors import BadInput
 from replicheck.support.paths import display_path, write_atomically
 from replicheck.support.progress import Progress
-from replicheck.upgrade import cell_pairs, gate_decision, gate_report
+from replicheck.sweep.plan import SweepPlan
+from replicheck.upgrade import cell_pairs, gate_decision, gate_report, gate_sweeps
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class GatePlan:
     named: Sequence[Workload]  # all that the report may name
     request: Request  # kept for `run --failed`
     options: RunOptions
+    sweeps: Sequence[SweepPlan] = ()
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ def plan_gate_again(plan: RunPlan) -> GatePlan | None:
     earlier, folder = plan.earlier
     decided = read_gate(earlier, folder)
     items = decision_of(earlier, folder).items
+    if decided and any(sweep.decision.result != "ok" for sweep in decided.sweeps or ()):
+        raise BadInput(f"--failed: cannot repeat a gate's sweep; to repeat it: {earlier.command}")
     names = {item.subject for item in items if item.needs_attention and item.cell_id}
     if not (decided and names):
         return None
@@ -105,10 +109,11 @@ def run_gate(plan: GatePlan, progress: Progress) -> GateResult:
         # One that is left from another gate would pass for this one's, were this one killed.
         (session.store.folder / gate_json.FILE).unlink(missing_ok=True)
         session.run(on_both)
+        sweeps = [gate_sweeps.run(sweep, session, progress) for sweep in plan.sweeps]
     store, today = session.store, datetime.now(UTC).date()
     pairs = list(cell_pairs.read_pairs(store, plan.cells, *plan.stacks))
     gate = gate_decision.decide(
-        plan.stacks, plan.options.device_kind, pairs, plan.not_covered, plan.waivers, today
+        plan.stacks, plan.options.device_kind, pairs, plan.not_covered, plan.waivers, today, sweeps
     )
     run = store.read()
     report = gate_report.report(gate, run, {workload.name: workload for workload in plan.named})

@@ -19,6 +19,7 @@ from replicheck.record.gate_json import (
     StackEntry,
     decision_of,
 )
+from replicheck.record.sweep_json import Sweep
 from replicheck.run.selection import plan
 from replicheck.support.grouping import grouped
 from replicheck.upgrade.cell_pairs import CellPair, shows_something
@@ -54,6 +55,7 @@ def decide(
     not_covered: Mapping[str, str],
     waivers: Sequence[Waiver],
     today: date,
+    sweeps: Sequence[Sweep] = (),
 ) -> Gate:
     valid = [waiver for waiver in waivers if today <= waiver.expires]
     never_working = _working_on_neither_side(pairs)
@@ -77,6 +79,7 @@ def decide(
         not_covered={**not_covered, **uncompared, **never_working},
         expired_waivers=[waiver for waiver in waivers if waiver not in valid],
         unused_waivers=[w for w in valid if not any(change.waiver == w for change in changes)],
+        sweeps=list(sweeps) or None,
     )
     gate.decision = _ANSWERS[decision_of(gate).result]
     return gate

@@ -16,6 +16,7 @@ from replicheck.record.run_json import Run
 from replicheck.record.script_notes import notes_by_heading
 from replicheck.support.grouping import grouped
 from replicheck.support.text import code_span
+from replicheck.sweep import report as sweep_report
 
 _HEADINGS = {"approve": "approved", "block": "blocked", "inconclusive": "inconclusive"}
 
@@ -28,6 +29,10 @@ def report(gate: Gate, run: Run, workloads: Mapping[str, Workload]) -> str:
 
     sections = {
         "Regressions": _findings(of("regressed"), gate, workloads),
+        "Sweeps": (
+            sweep_report.markdown(sweep, level=3, folder=f"{sweep.subject}/")
+            for sweep in gate.sweeps or ()
+        ),
         "Missing evidence": _missing(of("inconclusive")),
         "Waived regressions": _findings(of("regressed", waived=True), gate, workloads),
         "Fixed": _by_case(of("fixed"), "before"),
@@ -63,6 +68,9 @@ def _opening(gate: Gate) -> Iterator[str]:
     if cells := [change for change in gate.changes if change.variant != REFERENCE]:
         names = _grouped(cells, "case")
         yield f"Cases and scripts compared: {len(names)}, on {_devices(cells)}."
+    if gate.sweeps:
+        new = sum(len(sweep.findings) for sweep in gate.sweeps)
+        yield f"Findings of the sweeps that the baseline does not have: {new}."
     if gate.baseline.stack == gate.candidate.stack:
         yield "\nThe two are one stack, so each cell ran once."
     for name, side in (("baseline", gate.baseline), ("candidate", gate.candidate)):

@@ -22,6 +22,7 @@ from replicheck_probe._runner.exchange import Exchange, described
 from replicheck_probe._runner.hook_errors import own_code
 from replicheck_probe._runner.values import Refused, Values
 from replicheck_probe._runner.workload import CaseWorkload, Workload
+from replicheck_probe._sweep.workload import SweepWorkload
 
 SEED = 0
 # At the default of 700, collecting takes up to a quarter of a short cell's time.
@@ -39,7 +40,7 @@ class Cell:
         self.device_count: int = self.request["devices"]
         self.values = Values()
         self._draws: Optional[Draws] = None
-        self._workload: Workload = ScriptWorkload(self) if request["check"] else CaseWorkload(self)
+        self._workload = _workload_of(self)
 
     @property
     def adapter(self) -> Optional[Adapter]:
@@ -169,6 +170,12 @@ class Cell:
             debugger = pdb.Pdb(stdin=keys, stdout=sys.__stdout__, nosigint=True)
             debugger.reset()
             debugger.interaction(None, error.__traceback__)
+
+
+def _workload_of(cell: Cell) -> Workload:
+    if "sweep" in cell.request:
+        return SweepWorkload(cell)
+    return ScriptWorkload(cell) if cell.request["check"] else CaseWorkload(cell)
 
 
 def _use_batch_scheduling() -> None:

@@ -1,4 +1,4 @@
-"""What a cell runs. A case is here, and a user's script is in `_check/workload.py`."""
+"""What a cell runs. A case is here; `_check/` has a user's script, and `_sweep/` a sweep."""
 
 import abc
 import os

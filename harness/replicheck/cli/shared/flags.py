@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from replicheck.execute.options import ExecutorName
 from replicheck.execute.runtimes.table import RuntimeName
 from replicheck.model.expectation import MAX_DEVICES, DeviceKind
 
@@ -52,6 +53,8 @@ BaseImage = Annotated[
 Memory = Annotated[
     str | None, typer.Option(metavar="SIZE", help="Each container's limit. Default: 16g.")
 ]
+Executor = Annotated[ExecutorName, typer.Option(help="This host, or a Slurm job for each cell.")]
+Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Only this part of the selection.")]
 Jobs = Annotated[
     int | None,
     typer.Option(min=1, help="Cells at once. Default: the cores, up to 8; with Slurm, 64."),
@@ -63,6 +66,21 @@ Out = Annotated[
 Fresh = Annotated[
     bool,
     typer.Option("--fresh", help="A new interpreter for every cell: no fork, no reused outcome."),
+]
+
+# A sweep
+
+Seed = Annotated[int, typer.Option(metavar="N", help="Chooses a sweep's random combinations.")]
+Budget = Annotated[
+    str,
+    typer.Option(metavar="DURATION", help="For those, after the first pass: 0, 90s, 5m, 1h."),
+]
+Only = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME",
+        help="Sweep only this operation or class, such as cumsum or 'losses.*'. Repeatable.",
+    ),
 ]
 
 # A user's script

@@ -1,0 +1,78 @@
+"""Groups shrunk programs by their cause, and matches each with the cases of the suite."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from replicheck.catalog.case import Case
+from replicheck.model.expectation import Crashes, DeviceKind, Raises
+from replicheck.model.frameworks import Framework
+from replicheck.model.stack import Stack
+from replicheck.model.versions import unmet
+from replicheck.support.grouping import grouped
+from replicheck.sweep.shrinking import Shrunk
+
+
+@dataclass(frozen=True)
+class Group:
+    signature: str  # names the cause, in the same words in every sweep that finds it
+    members: Sequence[Shrunk]  # the simplest first
+    matches: Sequence[str]
+
+
+@dataclass(frozen=True)
+class KnownCases:
+    """The cases with which findings are matched, and where those findings were made."""
+
+    cases: Sequence[Case]
+    framework: Framework
+    stack: Stack
+    device_kind: DeviceKind
+
+    def matching(self, member: Shrunk, signature: str) -> tuple[str, ...]:
+        return tuple(case.name for case in self.cases if self._explains(case, member, signature))
+
+    def _explains(self, case: Case, member: Shrunk, signature: str) -> bool:
+        """Whether the case is expected to fail here, and has this error or names this signature."""
+        packages, devices = self.stack.packages, member.program.devices
+        is_beneath = set(case.framework.packages) <= set(self.framework.packages)
+        if not is_beneath or unmet(case.requires, packages) or case.processes > 1:
+            return False
+        symptoms = [
+            expectation.symptom
+            for expectation in case.spec.expect
+            if expectation.variant.startswith("repro")
+            and expectation.covers(expectation.variant, devices, self.device_kind, packages)
+        ]
+        if symptoms and any(re.fullmatch(pattern, signature) for pattern in case.spec.sweep):
+            return True
+        if run := member.result.failed_run:
+            kind = Raises if run.outcome.kind == "raised" else Crashes
+            said = run.outcome.message if kind is Raises else run.log
+            return any(isinstance(s, kind) and re.search(s.match, said) for s in symptoms)
+        return False
+
+
+def groups(members: Sequence[Shrunk], known: KnownCases) -> list[Group]:
+    """Groups the members. One that no case explains never joins one that a case does."""
+    ordered = sorted(members, key=lambda m: (len(_trigger(m)), len(m.program.source())))
+    keys = {}
+    for member in ordered:
+        signature = _signature(member, ordered)
+        keys[member.program] = signature, known.matching(member, signature)
+    by_cause = grouped(ordered, lambda member: keys[member.program])
+    return [Group(signature, own, matches) for (signature, matches), own in sorted(by_cause.items())]
+
+
+def _signature(member: Shrunk, members: Sequence[Shrunk]) -> str:
+    """An error is known by its message. Wrong values are known by the least that triggers them."""
+    result = member.result
+    if result.symptom == "raises" or (result.symptom == "crashes" and "Check" in result.key):
+        return f"{result.symptom}: {result.key}"
+    alike = (m for m in members if (m.result.symptom, m.result.key) == (result.symptom, result.key))
+    trigger = next(_trigger(other) for other in alike if _trigger(other) <= _trigger(member))
+    return f"{result.symptom}: {', '.join(sorted(trigger)) or f'any program, in {result.key}'}"
+
+
+def _trigger(member: Shrunk) -> frozenset[str]:
+    return member.program.trigger(member.result.is_scaled)

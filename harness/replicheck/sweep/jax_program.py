@@ -1,0 +1,84 @@
+"""A program of the `jax` suite: a chain of operations on sharded arrays, under transformations."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from replicheck.sweep import jax_source
+from replicheck.sweep.program import Program, each_left_out, with_fewer_options
+
+# The kinds of input that are themselves an edge value, and so may be a part of a cause.
+_EDGES = ("nan", "ties", "past", "negative", "wild")
+
+
+@dataclass(frozen=True)
+class JaxProgram(Program):
+    transforms: tuple[str, ...] = ()  # from the inside out; all are under `jit`
+    layouts: tuple[str, ...] = ("rows",)  # of the inputs, the last one for all that follow
+    result_layout: str | None = None
+    sides: tuple[int, int] | None = None  # R and C, unless they are the usual ones
+    dtype: str = "float32"
+    is_explicit: bool = False  # the mesh's axes are a part of each array's type
+
+    def source(self) -> str:
+        return jax_source.source(self)
+
+    def simpler(self) -> Iterator["JaxProgram"]:
+        if len(self.calls) > 1:
+            yield from (replace(self, calls=calls) for calls in each_left_out(self.calls))
+        yield from (replace(self, transforms=fewer) for fewer in each_left_out(self.transforms))
+        plainer = [
+            replace(self, is_explicit=False),
+            replace(self, dtype="float32"),
+            *(replace(self, calls=calls) for calls in with_fewer_options(self.calls)),
+            replace(self, sides=None),
+            replace(self, result_layout=None),
+            replace(self, layouts=self.layouts[:1]),
+        ]
+        yield from (program for program in plainer if program != self)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.sides or (2 * self.devices, 3 * self.devices)
+
+    @property
+    def settings(self) -> Sequence[str]:
+        words = [f"jax.{name}" if name != "scan" else "jax.lax.scan" for name in self.transforms]
+        if self.dtype != "float32":
+            words.append(f"dtype={self.dtype}")
+        if self.is_explicit:
+            words.append("AxisType.Explicit")
+        if any(side % self.devices for side in self.shape):
+            words.append("uneven shape")
+        return words
+
+    def trigger(self, is_scaled: bool) -> frozenset[str]:
+        words = [word for call in self.calls for word in call.primitives or [call.name]]
+        words += (f"{kind} input" for kind in _EDGES if kind in self._kinds)
+        return frozenset([*words, *self.settings])
+
+    @property
+    def alone(self) -> "JaxProgram":
+        return replace(self, layouts=("whole",), result_layout=None)
+
+    @property
+    def without_splitting(self) -> "JaxProgram | None":
+        is_split_by_hand = self.has_collective or "shard_map" in self.transforms
+        return None if is_split_by_hand else self.alone
+
+    @property
+    def has_collective(self) -> bool:
+        return any("collective" in call.traits for call in self.calls)
+
+    @property
+    def expects_nan(self) -> bool:
+        is_asked_for = "nan" in self._kinds or "fill" in self.calls[0].code
+        return is_asked_for and len(self.calls) == 1 and "grad" not in self.transforms
+
+    @property
+    def title(self) -> str:
+        edges = [f"{kind} input" for kind in _EDGES if kind in self._kinds]
+        return ", ".join([super().title, *edges])
+
+    @property
+    def _kinds(self) -> set[str]:
+        return {form.partition(":")[2] for form in jax_source.input_forms(self).values()}

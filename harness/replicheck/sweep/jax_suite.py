@@ -1,0 +1,113 @@
+"""The programs of the `jax` suite: the first pass, and random combinations."""
+
+import random
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from replicheck.sweep.jax_program import JaxProgram
+from replicheck.sweep.jax_source import ONE_AXIS, TWO_AXES, is_float
+from replicheck.sweep.program import Call
+from replicheck.sweep.suite import Suite, with_another_option
+
+_MAPPING = ("vmap", "scan", "shard_map")
+_DTYPES = ("bfloat16", "float16", "float64", "int32", "int8", "uint8", "complex64")
+
+
+class JaxSuite(Suite):
+    lister = "list_jax"
+    default_devices = 4  # the fewest that make a mesh of two axes
+    batch_size = 100
+    # JAX documents that an axis must divide evenly, and that explicit sharding refuses an
+    # operation whose result it would have to guess.
+    refusals = re.compile(
+        r"^(ShardingTypeError|NotImplementedError|DuplicateSpecError)\b"
+        r"|should be divisible by|evenly divisible|does not evenly divide|`?out_sharding`?"
+    )
+
+    def first_pass(self) -> Iterator[JaxProgram]:
+        seen = set()
+        for call in self.calls:
+            is_first = call.name not in seen
+            seen.add(call.name)
+            plain = JaxProgram(self.devices, (call,))
+            yield from _forward(plain)
+            if _has_gradient(call):
+                layout = "rows" if "recipe" in call.traits or "axis=0" in call.options else "grid"
+                yield replace(plain, transforms=("grad",), layouts=(layout,))
+            if is_first and call.primitives and not plain.has_collective:
+                yield replace(plain, transforms=(_in_turn(_MAPPING, call),), layouts=("grid",))
+                if "recipe" in call.traits:
+                    yield replace(plain, dtype="float64")
+
+    def combination(self, chance: random.Random) -> JaxProgram:
+        calls = [self._choose(self.calls, chance)]
+        while len(calls) < 3 and chance.random() < 0.55:
+            if fitting := [call for call in self.calls if _can_follow(call, calls)]:
+                calls.append(self._choose(fitting, chance))
+            else:
+                break
+        transforms = chance.sample((*_MAPPING, "checkpoint"), chance.choice((0, 0, 0, 1, 1, 2)))
+        if "collective" in calls[0].traits and "shard_map" in transforms:
+            transforms.remove("shard_map")
+        dtype = chance.choice(_DTYPES) if chance.random() < 0.25 else "float32"
+        if all(map(_has_gradient, calls)) and "int" not in dtype and chance.random() < 0.4:
+            # Never inside shard_map, where the gradient of a whole input is documented to be a sum.
+            transforms.append("grad")
+        layouts = list(chance.choice((ONE_AXIS, ONE_AXIS | TWO_AXES, TWO_AXES)))
+        first = chance.choice([layout for layout in layouts if layout != "whole"])
+        program = JaxProgram(
+            self.devices,
+            tuple(calls),
+            transforms=tuple(transforms),
+            layouts=(first, *chance.choices(layouts, k=chance.randrange(3))),
+            dtype=dtype,
+        )
+        if chance.random() < 0.1 and not program.has_collective:
+            return replace(program, is_explicit=True)
+        count = self.devices
+        sides = (1, 2, 3, count, count + 1, 2 * count - 1, 2 * count, 3 * count, 4 * count + 2)
+        return replace(
+            program,
+            result_layout=chance.choice(layouts) if chance.random() < 0.4 else None,
+            sides=(chance.choice(sides), chance.choice(sides)) if chance.random() < 0.5 else None,
+        )
+
+    def _choose(self, calls: Sequence[Call], chance: random.Random) -> Call:
+        """Prefers what moves data along an axis. The rest needs nothing of the partitioner."""
+        weights = [(3 if "recipe" in call.traits else 1) if call.primitives else 0.2 for call in calls]
+        (call,) = chance.choices(calls, weights)
+        return with_another_option(call, self.calls, chance) if chance.random() < 0.3 else call
+
+
+def _forward(plain: JaxProgram) -> Iterator[JaxProgram]:
+    """Yields the program under the layouts that can matter to it. They share a run on one device."""
+    (call,) = plain.calls
+    if plain.has_collective:
+        yield plain
+        return
+    yield replace(plain, layouts=("grid",))
+    if call.primitives and (not call.options or call.options[0].startswith(("ax", "dim"))):
+        yield replace(plain, result_layout="rows")
+    if call.primitives and not call.options and len(call.inputs) > 1:
+        yield replace(plain, layouts=("half",), result_layout="other")
+
+
+def _has_gradient(call: Call) -> bool:
+    is_plain_data = not call.inputs[0].endswith((":nan", ":ties"))
+    return "float-result" in call.traits and is_plain_data and any(map(is_float, call.inputs))
+
+
+def _can_follow(call: Call, before: Sequence[Call]) -> bool:
+    """Whether the call may take the last one's result. Indices would no longer be in range."""
+    if "collective" in call.traits or ("collective" in before[0].traits and call.primitives):
+        return False
+    takes_any_numbers = all(form.partition(":")[2] in ("", "positive") for form in call.inputs)
+    sides = call.inputs[0].partition(":")[0]
+    return takes_any_numbers and sides.isalpha() and len(sides) == before[-1].result_rank
+
+
+def _in_turn(choices: Sequence[str], call: Call) -> str:
+    """One of the choices, the same for this call on every release."""
+    return choices[zlib.crc32(call.name.encode()) % len(choices)]

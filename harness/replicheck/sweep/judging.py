@@ -1,0 +1,180 @@
+"""Says what the runs of one program showed, by the comparison that `check` uses."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from replicheck.judge import machine_errors
+from replicheck.judge.arrays import is_whole_numbers, relative_error
+from replicheck.judge.comparison import Comparison
+from replicheck.judge.difference_text import ON_ONE_DEVICE, describe, listed
+from replicheck.judge.error_messages import crash_line, describe_failure, error_lines, one_line
+from replicheck.judge.tolerance import CAP, MeasuredTolerance
+from replicheck.model.outcome import Evidence, Values
+from replicheck.record.sweep_json import Status, Symptom
+from replicheck.sweep.batch import HANG_SECONDS
+from replicheck.sweep.program import Program
+
+_NUDGES = ("nudged1", "nudged2", "nudged3")
+_SYMPTOMS: dict[str, Symptom] = {"raised": "raises", "crashed": "crashes", "hung": "hangs"}
+_KEY_WORDS = 9
+# What two reports of one error do not share: names, shapes, numbers and places.
+_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|<[^>]*>|\[[^]]*\]|\{[^}]*\}|\S*[/\\%]\S*|\S*\d\S*""")
+_NAN_PLACES = " (where it is not finite)"
+
+Runs = Mapping[str, Evidence]
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Status | Literal["fails"]
+    details: str = ""
+    symptom: Symptom | None = None
+    key: str = ""  # what went wrong: the gist of the error, or the first part whose values differ
+    parts: frozenset[str] = frozenset()  # all those whose values differ
+    is_scaled: bool = False  # the first value is about the device count times too large
+    limits: Mapping[str, float] = field(default_factory=dict)  # for each value that differs
+    failed_run: Evidence | None = None  # if it did not return
+
+    def shows(self, other: "Result") -> bool:
+        """Whether this program fails in the way that the other does, if perhaps in more."""
+        if self.symptom is None or self.symptom != other.symptom:
+            return False
+        return other.key in self.parts if self.symptom == "differs" else self.key == other.key
+
+
+def runs_for(program: Program, with_controls: bool) -> list[dict[str, object]]:
+    """The runs that the probe is to make, in order. It stops at the first that does not return.
+
+    The controls are the program on one device with the last bits of its numbers changed, which
+    shows how far rounding moves each value, and both runs again on other numbers.
+    """
+
+    def run(name: str, devices: int, data: int = 0, nudge: int = 0) -> dict[str, object]:
+        changed = (program.rounding, nudge) if nudge else None
+        draws = nudge if program.draws else 0
+        return {"name": name, "devices": devices, "data": data, "nudge": changed, "draws": draws}
+
+    runs = [run("one", 1), run("several", program.devices)]
+    if with_controls:
+        runs += (run(name, 1, nudge=number) for number, name in enumerate(_NUDGES, 1))
+        runs += [run("other-one", 1, data=1), run("other-several", program.devices, data=1)]
+    return runs
+
+
+def judge(program: Program, runs: Runs, refusals: re.Pattern[str]) -> Result:
+    for run in runs.values():
+        if problem := machine_errors.outside_error(run):
+            return Result("lost", problem)
+    one = runs["one"]
+    if one.outcome.kind != "returned":
+        return Result("invalid", f"on one device it {describe_failure(one.outcome)}")
+    if runs["several"].outcome.kind != "returned":
+        return _failure(runs["several"], one, refusals)
+    values, wanted = _comparable(program, runs["several"].values, one.values)
+    floor = MeasuredTolerance.of([program.rounding], None, {})
+    comparison = Comparison(values, wanted, floor, program.devices)
+    wrong = [name for name in {**wanted, **values} if name in comparison.wrong]
+    if not wrong:
+        if any(value.any() for value in wanted.values()):
+            return Result("agrees")
+        return Result("blank", "its results are empty, all zeros or not finite")
+    if len(runs) == 2:
+        return _difference(comparison, dict.fromkeys(wrong, floor.rtol))
+    return _with_controls(program, runs, comparison, wrong)
+
+
+def _with_controls(program: Program, runs: Runs, comparison: Comparison, wrong: list[str]) -> Result:
+    if any(run.outcome.kind != "returned" for run in runs.values()):
+        return Result("unclear", "its values differ, but it fails on other numbers")
+    nudged = [_comparable(program, runs[name].values, runs["one"].values)[0] for name in _NUDGES]
+    again = _comparable(program, runs["other-several"].values, runs["other-one"].values)
+    limits, doubts = {}, set()
+    for name in wrong:
+        tolerance = _tolerance(program, name, comparison.wanted, nudged)
+        if tolerance is None:
+            doubts.add("rounding alone moves them too far to tell")
+        elif _differs(name, comparison.values, comparison.wanted, tolerance):
+            if _differs(name, *again, tolerance):
+                limits[name] = tolerance.rtol
+            else:
+                doubts.add("they agree on other numbers")
+    if limits:
+        return _difference(comparison, limits)
+    if doubts:
+        return Result("unclear", f"its values differ, but {' and '.join(sorted(doubts))}")
+    return Result("agrees")
+
+
+def _tolerance(
+    program: Program, name: str, wanted: Values, nudged: list[Values]
+) -> MeasuredTolerance | None:
+    """The limit for one value, by its own noise. None if no limit would rule out a bug."""
+    if name not in wanted:
+        return MeasuredTolerance()
+    if any(name not in run or run[name].shape != wanted[name].shape for run in nudged):
+        return None
+    noise = [relative_error((run[name], wanted[name])) for run in nudged]
+    tolerance = MeasuredTolerance.of([max(n, program.rounding) for n in noise], None, {})
+    is_noisy = tolerance.rtol > CAP or (is_whole_numbers(wanted[name]) and any(noise))
+    return None if is_noisy else tolerance
+
+
+def _differs(name: str, values: Values, wanted: Values, tolerance: MeasuredTolerance) -> bool:
+    if name not in values or name not in wanted:
+        return name in values or name in wanted
+    return not tolerance.agree(values[name], wanted[name])
+
+
+def _comparable(program: Program, values: Values, wanted: Values) -> tuple[Values, Values]:
+    """Both sets of values, with zeros where one device's are not finite.
+
+    Where such a result is the defined one, its places are a value of their own.
+    """
+    values, wanted = dict(values), dict(wanted)
+    for name in [name for name in wanted if name in values]:
+        is_number = np.isfinite(wanted[name])
+        if values[name].shape == is_number.shape and not is_number.all():
+            if program.expects_nan:
+                values[name + _NAN_PLACES] = ~np.isfinite(values[name])
+                wanted[name + _NAN_PLACES] = ~is_number
+            values[name] = np.where(is_number, values[name], 0)
+            wanted[name] = np.where(is_number, wanted[name], 0)
+    return values, wanted
+
+
+def _difference(comparison: Comparison, limits: Mapping[str, float]) -> Result:
+    first, *others = limits
+    if first in comparison.values and first in comparison.wanted:
+        difference = comparison.difference_in(first)
+        details = describe(difference, ON_ONE_DEVICE)
+        factor = difference.ratio or difference.norm_ratio or 0
+        is_scaled = abs(factor / comparison.devices - 1) < 0.1
+    else:
+        details, is_scaled = f"only one of the two runs has {first}", False
+    if others:
+        details += f"; {listed(others)} {'differ' if others[1:] else 'differs'} too"
+    parts = [name.partition("/")[0] for name in limits]
+    of_values = {name.removesuffix(_NAN_PLACES): limit for name, limit in limits.items()}
+    return Result("fails", details, "differs", parts[0], frozenset(parts), is_scaled, of_values)
+
+
+def _failure(several: Evidence, one: Evidence, refusals: re.Pattern[str]) -> Result:
+    outcome = several.outcome
+    if outcome.kind == "raised":
+        details, gist = describe_failure(outcome), next(iter(error_lines(outcome.message)), "")
+        if refusals.search(f"{outcome.type}: {outcome.message}"):
+            return Result("refused", details)
+    elif outcome.kind == "hung":
+        if (one.outcome.seconds or 0) > HANG_SECONDS / 10:
+            return Result("lost", f"it was stopped after {HANG_SECONDS} s, on a slow machine")
+        details, gist = f"did not end within {HANG_SECONDS} s", ""
+    else:
+        gist = crash_line(several.log) or ""
+        details = f"{outcome.message}: {one_line(gist)}" if gist else outcome.message
+    words = re.findall(r"[A-Za-z_]+", _PARTICULARS.sub(" ", gist))
+    key = " ".join(words[:_KEY_WORDS]) or outcome.type or outcome.signal or "hangs"
+    return Result("fails", details, _SYMPTOMS[outcome.kind], key, failed_run=several)

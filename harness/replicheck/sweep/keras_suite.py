@@ -1,0 +1,112 @@
+"""The programs of the Keras suites: the first pass, and random combinations."""
+
+import random
+import re
+from collections.abc import Iterator, Sequence
+
+from replicheck.model.frameworks import Framework
+from replicheck.support.grouping import grouped
+from replicheck.sweep.keras_program import METHODS, KerasProgram
+from replicheck.sweep.keras_source import ONLY_ON, SETTINGS
+from replicheck.sweep.program import Call, Role
+from replicheck.sweep.suite import Suite, with_another_option
+
+# The methods that can show a fault in a class. An option goes through the last of them alone.
+_METHODS: dict[Role, tuple[str, ...]] = {
+    "layer": METHODS,
+    "policy": METHODS,
+    "loss": ("evaluate", "fit"),
+    "metric": ("fit", "evaluate"),
+    "optimizer": ("fit",),
+    "schedule": ("fit",),
+}
+_ROLE_WEIGHTS: dict[Role, float] = {
+    "layer": 5,
+    "loss": 2,
+    "metric": 2,
+    "optimizer": 2,
+    "policy": 1,
+    "schedule": 0.3,
+}
+
+
+class KerasSuite(Suite):
+    lister = "list_keras"
+    default_devices = 2  # TensorFlow traces the model once for each replica
+    batch_size = 40
+    refusals = re.compile(r"^NotImplementedError\b|not (yet )?supported (yet )?(with|when|under|in) ")
+
+    @classmethod
+    def all_settings(cls, framework: Framework) -> Sequence[str]:
+        names = (name for group in SETTINGS for name in group)
+        return [n for n in names if ONLY_ON.get(n, framework.backend) == framework.backend]
+
+    def first_pass(self) -> Iterator[KerasProgram]:
+        yield self._program([], [], METHODS)
+        for setting in self.settings:
+            yield self._program([], [setting], METHODS)
+        for call in self.calls:
+            methods = _METHODS[call.role]
+            if call.options and call.role != "policy":
+                methods = methods[-1:]
+            yield self._program([call], [], methods)
+            for setting in _worth_trying_with(call):
+                yield self._program([call], [setting], methods[-1:])
+
+    def combination(self, chance: random.Random) -> KerasProgram:
+        calls: list[Call] = []
+        for _ in range(2):
+            by_role = grouped((c for c in self.calls if _fits(c, calls)), lambda call: call.role)
+            if by_role:
+                (role,) = chance.choices(list(by_role), [_ROLE_WEIGHTS[role] for role in by_role])
+                by_name = grouped(by_role[role], lambda call: call.name)
+                call = chance.choice(chance.choice(list(by_name.values())))
+                wants_two = role != "policy" and chance.random() < 0.3
+                calls.append(with_another_option(call, self.calls, chance) if wants_two else call)
+        groups = [[name for name in group if name in self.settings] for group in SETTINGS]
+        chosen = [chance.choice(group) for group in groups if group and chance.random() < 0.12]
+        methods = ("fit", chance.choice(METHODS))
+        return self._program(calls, chosen, methods)
+
+    @property
+    def not_compared(self) -> Sequence[str]:
+        if self.framework.backend != "tensorflow":
+            return ()
+        return (
+            "What `fit` does with a layer that draws random numbers: each replica has its own.",
+            "What `fit` does with a BatchNormalization that is not synchronized, but for its "
+            "moving mean: each replica normalises by its own rows.",
+            "The value of a loss that pairs the rows of a batch: each replica pairs its own.",
+        )
+
+    def _program(
+        self, calls: Sequence[Call], chosen: Sequence[str], methods: Sequence[str]
+    ) -> KerasProgram:
+        in_order = tuple(method for method in METHODS if method in methods)
+        backend = self.framework.backend
+        return KerasProgram(self.devices, tuple(calls), backend, tuple(chosen), in_order)
+
+
+def _worth_trying_with(call: Call) -> Iterator[str]:
+    """The settings that a class handles by code of its own."""
+    is_switch = all(option.endswith(("=True", "=False")) for option in call.options)
+    if "takes-mask" in call.traits and is_switch and call.inputs[0].startswith("5,4"):
+        yield "pooled mask"
+    if call.role in ("loss", "metric") and not call.options:
+        yield "sample_weight"
+    if call.role == "policy" and "float16" in call.template:
+        yield "huge last row"
+
+
+def _fits(call: Call, chosen: Sequence[Call]) -> bool:
+    """Whether one model can have this beside those. A second layer takes the first one's output."""
+    for other in chosen:
+        if call.role == other.role == "layer":
+            first, second = (c.inputs[0].partition(":") for c in (other, call))
+            is_alike = first[0].count(",") + (first[2] == "tokens") == second[0].count(",")
+            return is_alike and second[2] in ("", "attends", "pair")
+        if {call.role, other.role} <= {"loss", "metric"} and call.inputs != other.inputs:
+            return False
+        if call.role == other.role != "metric":
+            return False
+    return True

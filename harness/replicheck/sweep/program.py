@@ -1,0 +1,133 @@
+"""What a release offers, and the programs that are made of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel
+
+T = TypeVar("T")
+
+Role = Literal["operation", "layer", "loss", "metric", "optimizer", "schedule", "policy"]
+# The relative size of one rounding. In half precision, each device rounds its own partial results.
+FLOAT32_ROUNDING = 2.0**-22
+_HALF_ROUNDING = {"bfloat16": 2.0**-9, "float16": 2.0**-12}
+
+
+class Call(BaseModel, frozen=True):
+    """One way to call an operation or to make a class, as the probe's `_sweep/` listed it."""
+
+    name: str
+    role: Role
+    template: str  # Python code, in which `...)` takes the keyword arguments
+    inputs: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()  # NAME=VALUE, for what it cannot do without
+    options: tuple[str, ...] = ()  # NAME=VALUE, for what is being tried
+    traits: tuple[str, ...] = ()
+    primitives: tuple[str, ...] = ()  # of JAX: those that move data along an axis
+    result_rank: int = 0
+
+    @property
+    def code(self) -> str:
+        keywords = {word.partition("=")[0]: word for word in (*self.arguments, *self.options)}
+        code = self.template.replace("...)", ", ".join(keywords.values()) + ")")
+        return code.replace(", )", ")")
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    def with_options(self, options: Sequence[str]) -> "Call":
+        return self.model_copy(update={"options": tuple(dict.fromkeys(options))})
+
+
+class Listing(BaseModel):
+    """The operations or the classes of a release."""
+
+    names: list[str]  # those that compute on arrays
+    left_out: dict[str, str]  # why each other one does not
+    calls: list[Call]
+
+
+@dataclass(frozen=True)
+class Program(ABC):
+    """A small program, which must give the same values on one device and on `devices`."""
+
+    devices: int
+    calls: tuple[Call, ...]
+
+    @abstractmethod
+    def source(self) -> str:
+        """A module whose `run(devices, random)` returns arrays by name.
+
+        It draws all its numbers from `random`, a NumPy `RandomState`. A name is PART/REST.
+        """
+
+    @abstractmethod
+    def simpler(self) -> Iterator["Program"]:
+        """Yields the programs that are one step simpler, the biggest steps first."""
+
+    @property
+    @abstractmethod
+    def settings(self) -> Sequence[str]:
+        """What it uses beside its calls: transformations, kinds of data, ways to train."""
+
+    @abstractmethod
+    def trigger(self, is_scaled: bool) -> frozenset[str]:
+        """What the programs that go wrong for the same cause as this shrunk one have in common."""
+
+    @property
+    def alone(self) -> "Program":
+        """The program, without what makes no difference on one device."""
+        return self
+
+    @property
+    def without_splitting(self) -> "Program | None":
+        """The same computation with nothing split among the devices, if there is such a thing."""
+        return None
+
+    @property
+    def draws(self) -> bool:
+        """Whether the framework's own random numbers reach its values."""
+        return False
+
+    @property
+    def expects_nan(self) -> bool:
+        """Whether a result that is not finite is the defined one, and so has to be matched."""
+        return False
+
+    @cached_property
+    def ingredients(self) -> frozenset[str]:
+        """All that it uses. A program with fewer of them is a part of this one."""
+        words = [f"{call.template} {call.inputs}" for call in self.calls]
+        words += (f"{call.name}: {option}" for call in self.calls for option in call.options)
+        return frozenset([*words, *self.settings])
+
+    @property
+    def features(self) -> list[str]:
+        words = [word for call in self.calls for word in (call.name, *call.options)]
+        return list(dict.fromkeys([*words, *self.settings]))
+
+    @property
+    def title(self) -> str:
+        return ", ".join([*(call.code for call in self.calls), *self.settings]) or "a plain model"
+
+    @property
+    def rounding(self) -> float:
+        title = self.title
+        return next((r for name, r in _HALF_ROUNDING.items() if name in title), FLOAT32_ROUNDING)
+
+
+def each_left_out(items: tuple[T, ...]) -> Iterator[tuple[T, ...]]:
+    """Yields the items without the first, without the second, and so on."""
+    for index in range(len(items)):
+        yield (*items[:index], *items[index + 1 :])
+
+
+def with_fewer_options(calls: tuple[Call, ...]) -> Iterator[tuple[Call, ...]]:
+    """Yields the calls with one option left out, for each option."""
+    for index, call in enumerate(calls):
+        for options in each_left_out(call.options):
+            yield (*calls[:index], call.with_options(options), *calls[index + 1 :])

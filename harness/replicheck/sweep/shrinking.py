@@ -1,0 +1,118 @@
+"""Turns the programs that failed into a few confirmed ones, each as simple as it can be.
+
+Every round of candidates is one set of batches, so that it can run in containers or on Slurm.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from replicheck.sweep.judging import Result
+from replicheck.sweep.program import Program
+
+Screen = Callable[[Sequence[Program]], Iterable[tuple[Program, Result]]]
+Confirm = Callable[[dict[Program, Result]], Iterable[tuple[Program, Result]]]
+
+
+@dataclass
+class Shrunk:
+    """A confirmed program, and all that failed because they hold it."""
+
+    program: Program
+    result: Result
+    stands_for: list[Program] = field(default_factory=list)
+
+
+@dataclass
+class Shrinker:
+    screen: Screen
+    confirm: Confirm
+    # The ingredients of the first pass's programs that worked: no part of another one of them.
+    harmless: Collection[frozenset[str]] = ()
+    of_first_pass: Collection[Program] = ()
+
+    confirmed: list[Shrunk] = field(default_factory=list)
+    dismissed: dict[Program, Result] = field(default_factory=dict)  # with their new results
+    _tried: dict[Program, Result] = field(default_factory=dict)
+
+    def examine(self, suspects: Mapping[Program, Result]) -> None:
+        """Puts each suspect among `confirmed` or `dismissed`.
+
+        The simplest go first, and those that hold one of them wait for its result.
+        """
+        self._tried |= suspects
+        waiting = sorted(suspects, key=_simplicity)
+        while waiting := [program for program in waiting if not self._attribute(program)]:
+            leading: list[Program] = []
+            for program in waiting:
+                if not any(self._holds(program, other, self._tried[other]) for other in leading):
+                    leading.append(program)
+            self._examine_now(leading)
+            waiting = [program for program in waiting if program not in set(leading)]
+
+    def _examine_now(self, suspects: Sequence[Program]) -> None:
+        shrunk = self._shrink(suspects)
+        results = self._confirm_new(program for program in shrunk.values() if not self._known(program))
+        # A simpler program may have failed by chance, and its original for a reason.
+        lost = [p for p in suspects if not self._known(shrunk[p]) and p not in results]
+        results |= self._confirm_new(lost)
+        for program in suspects:
+            if known := self._known(shrunk[program]) or self._known(program):
+                known.stands_for.append(program)
+            else:
+                self.dismissed[program] = results[program]
+
+    def _confirm_new(self, programs: Iterable[Program]) -> dict[Program, Result]:
+        first = {program: self._tried[program] for program in programs}
+        results = dict(self.confirm(first))
+        for program in sorted(results, key=_simplicity):
+            if results[program].symptom:
+                self._tried[program] = results[program]
+                if not self._known(program):
+                    self.confirmed.append(Shrunk(program, results[program]))
+            elif first[program].symptom != "differs" and results[program].status == "agrees":
+                results[program] = Result("unclear", f"only once: it {first[program].details}")
+        return results
+
+    def _shrink(self, suspects: Sequence[Program]) -> dict[Program, Program]:
+        """Takes each suspect down, trying one candidate of each in every round."""
+        best = {program: program for program in suspects}
+        while True:
+            untried = {}
+            for original in suspects:
+                best[original], candidate = self._descend(original, best[original])
+                if candidate:
+                    untried[candidate] = None
+            if not untried:
+                return best
+            self._tried.update(self.screen(list(untried)))
+
+    def _descend(self, original: Program, program: Program) -> tuple[Program, Program | None]:
+        """Goes as far as the known results lead. Returns that program, and the next to try."""
+        if self._known(program):
+            return program, None
+        for candidate in program.simpler():
+            if original in self.of_first_pass and candidate.ingredients in self.harmless:
+                continue
+            if candidate not in self._tried:
+                return program, candidate
+            if self._tried[candidate].shows(self._tried[original]):
+                return self._descend(original, candidate)
+        return program, None
+
+    def _attribute(self, program: Program) -> bool:
+        if known := self._known(program):
+            known.stands_for.append(program)
+        return bool(known)
+
+    def _known(self, program: Program) -> Shrunk | None:
+        """The confirmed program that this one holds, and whose failure it shares."""
+        return next((s for s in self.confirmed if self._holds(program, s.program, s.result)), None)
+
+    def _holds(self, program: Program, part: Program, result: Result) -> bool:
+        return result.shows(self._tried[program]) and part.ingredients <= program.ingredients
+
+
+def _simplicity(program: Program) -> tuple[int, int, str]:
+    """An order that does not depend on which worker ended first."""
+    source = program.source()
+    return len(program.ingredients), len(source), source
