@@ -1,0 +1,13 @@
+"""A model is evaluated on three batches from a generator."""
+
+import keras
+import tensorflow as tf
+from data import INPUTS, TARGETS
+
+import replicheck_probe
+
+with tf.distribute.MirroredStrategy(replicheck_probe.devices()).scope():
+    model = keras.Sequential([keras.Input([3]), keras.layers.Rescaling(2.0)])
+    model.compile(loss="mse")
+batches = (batch for batch in zip(INPUTS, TARGETS))
+replicheck_probe.record("loss", model.evaluate(batches, verbose=0))

@@ -1,0 +1,22 @@
+"""The window is written as a maximum of shifted slices, whose gradient is split correctly."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from data import SIGNAL, WEIGHTS
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+import replicheck_probe
+
+mesh = Mesh(np.array(replicheck_probe.devices()), ("time",))
+
+
+def pool(signal: Any) -> Any:
+    return jnp.maximum(signal[:-1], signal[1:])
+
+
+signal = jax.device_put(SIGNAL, NamedSharding(mesh, PartitionSpec("time")))
+replicheck_probe.record("pooled", jax.jit(pool)(signal))
+replicheck_probe.record("gradient", jax.jit(jax.grad(lambda x: jnp.dot(pool(x), WEIGHTS)))(signal))
