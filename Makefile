@@ -29,11 +29,12 @@ lint: $(INSTALLED)
 	$(BIN)/mypy harness benchmarks reports/results.py docs/*.py ci/nightly cases/conftest.py
 	for case in cases/*/case.toml; do $(BIN)/mypy "$${case%/case.toml}" || exit 1; done
 
-bench: $(INSTALLED)  ## about 100 minutes on 2 cores, or 40 with ROUNDS=1, besides check.py
+bench: $(INSTALLED)  ## about 100 minutes on 2 cores, or 40 with ROUNDS=1, besides check.py and an hour of sweep.py
 	$(BIN)/python benchmarks/budget.py
 	$(BIN)/python benchmarks/search_logs.py
 	$(BIN)/python benchmarks/report.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/sweep.py
 	$(BIN)/python benchmarks/check.py $(ROUNDS)
 	$(BIN)/python benchmarks/matrix.py core $(ROUNDS)
 	$(BIN)/python benchmarks/matrix.py full $(ROUNDS)
@@ -55,6 +56,7 @@ results: $(INSTALLED)  ## run the whole matrix, and rewrite reports/results.md f
 schema: $(INSTALLED)
 	$(BIN)/python -m replicheck.record.run_json > reports/run.schema.json
 	$(BIN)/python -m replicheck.record.check_json > reports/check.schema.json
+	$(BIN)/python -m replicheck.record.sweep_json > reports/sweep.schema.json
 
 docs: $(INSTALLED)  ## rewrite docs/commands.md from the commands' help
 	$(BIN)/python docs/make_commands.py

@@ -38,6 +38,6 @@ PATHS = sorted(set(re.findall(r"`([\w/.]+(?:\.py|\.jinja|/))`", PAGE)))
 @pytest.mark.parametrize("path", PATHS)
 def test_the_architecture_names_only_files_that_exist(path):
     drivers = PROBE / "_check/drivers"
-    of_check = (HOST / "judge/job", HOST / "judge/cause", drivers, *drivers.iterdir())
-    roots = (ROOT, HOST.parent, HOST, PROBE, ROOT / "tests", *of_check)
+    inner = (HOST / "sweep", HOST / "judge/job", HOST / "judge/cause", drivers, *drivers.iterdir())
+    roots = (ROOT, HOST.parent, HOST, PROBE, ROOT / "tests", *inner)
     assert any((root / path).exists() for root in roots)

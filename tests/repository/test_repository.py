@@ -11,6 +11,7 @@ from replicheck.catalog.catalog import Catalog
 from replicheck.model.lock import read_lock
 from replicheck.record.check_json import Check
 from replicheck.record.run_json import Run, schema_of
+from replicheck.record.sweep_json import Sweep
 from samples import ROOT
 
 CASES = Catalog().cases()
@@ -33,7 +34,7 @@ def imported(folder):
 def test_the_host_and_the_probe_keep_apart():
     assert not imported(ROOT / "harness/replicheck") & {"tensorflow", "keras", "jax"}
     foreign = imported(ROOT / "harness/replicheck_probe") - sys.stdlib_module_names
-    assert foreign == {"replicheck_probe", "numpy", "tensorflow", "jax"}
+    assert foreign == {"replicheck_probe", "numpy", "tensorflow", "keras", "jax"}
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -73,7 +74,7 @@ def test_arm_has_the_newest_stacks_and_a_reason_for_the_rest(platform):
     assert f"has no cpu lock for {platform}" in resolved("tf1.2").unavailable
 
 
-@pytest.mark.parametrize(("name", "model"), [("run", Run), ("check", Check)])
+@pytest.mark.parametrize(("name", "model"), [("run", Run), ("check", Check), ("sweep", Sweep)])
 def test_the_schema_is_in_step(name, model):
     stored = (ROOT / f"reports/{name}.schema.json").read_text()
     assert stored == schema_of(model) + "\n", "run `make schema`"

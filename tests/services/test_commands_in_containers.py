@@ -26,6 +26,7 @@ from shell.test_shell import (  # noqa: F401
     test_a_shell_has_the_cells_packages_devices_and_variables,
     test_a_shell_on_a_terminal_prompts_and_outlives_ctrl_c,
 )
+from sweep.test_sweep import only, sweep
 from upgrade.test_gate import classes, gate
 
 from replicheck.catalog.catalog import Catalog
@@ -46,6 +47,13 @@ def test_an_outcome_from_one_runtime_does_not_stand_for_another(project, in_dock
     runs = [gate_on_one_stack(project, *flags) for flags in ((), in_docker, in_docker)]
     assert [(run.code, "Reused" in run.stdout) for run in runs] == [(0, False)] * 2 + [(0, True)]
     assert "forked" not in runs[1].cell("fixed", 2)["outcome"]
+
+
+@slow
+def test_a_sweep_survives_an_abort_in_a_container(project, in_docker):
+    result = sweep(project, "jax", *only("lax.pad"), *in_docker)
+    assert "crashes" in {finding["symptom"] for finding in result.findings}, result.stdout
+    assert result.sweep["programs"]["agrees"] > 0
 
 
 def test_linked_data_is_there_in_a_container(project, in_docker):

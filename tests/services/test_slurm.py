@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 
 import pytest
+from sweep.test_sweep import only, sweep
 
 from projects import lacking
 from samples import GUARD, RIGHT, ROOT, SUMMED, SUMMED_CASE, eventually, is_gone
@@ -53,6 +54,12 @@ def test_cells_run_as_jobs_and_make_one_record(project, slurm):
     outcomes = [cell["outcome"] for cell in (*result.record["cells"], *result.record["references"])]
     assert len({outcome["job"] for outcome in outcomes}) == 3
     assert {outcome["node"] for outcome in outcomes} == set(slurm("sinfo", "-h", "-o", "%N"))
+
+
+@pytest.mark.slow
+def test_a_sweep_runs_as_jobs(project, slurm):
+    result = sweep(project, "jax", *only("dynamic_update_index_in_dim"), *ON_SLURM)
+    assert [finding["matches"] for finding in result.findings] == [["sharded_update_dropped"]]
 
 
 @pytest.mark.slow

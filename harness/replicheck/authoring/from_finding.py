@@ -1,4 +1,4 @@
-"""`new --finding`: turns a sweep's finding into a case, with the symptom that it is seen to have."""
+"""`new --finding`: turns a sweep's finding into a case, with the symptom that it shows."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -94,7 +94,9 @@ def gate(
             (before, after), [*chosen, *loaded], counts, accepted, known, cases, options
         )
         if sweep:
-            plan = replace(plan, sweeps=plan_sweeps(of_sweep, before, after, counts, known, options))
+            plan = replace(
+                plan, sweeps=plan_sweeps(of_sweep, before, after, counts, known, options)
+            )
         with progress.never_silent() if sweep else contextlib.nullcontext():
             result = run_gate(plan, progress)
     print_gate(result)

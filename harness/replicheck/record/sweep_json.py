@@ -6,6 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from replicheck.catalog.waivers import Waiver
+from replicheck.model import decision
 from replicheck.model.decision import Decision, Item, missing
 from replicheck.model.expectation import DeviceKind
 from replicheck.record.run_json import schema_of
@@ -24,7 +26,7 @@ STATUS_WORDS: dict[Status, str] = {
     "refused": "are refused as documented",
     "blank": "have no value that could differ",
     "unclear": "could not be confirmed",
-    "lost": "were lost to the machine",
+    "lost": "gave no evidence",
     "not new": "fail on the baseline too, or cannot run there",
 }
 
@@ -45,6 +47,7 @@ class Finding(BaseModel):
     programs: int = Field(description="How many programs failed for this cause.")
     matches: list[str] = Field(description="The known cases that explain it.")
     is_new: bool = Field(description="No case explains it, and no earlier sweep had it.")
+    waiver: Waiver | None = Field(None, description="In a gate: that of a case that explains it.")
 
 
 class Coverage(BaseModel):
@@ -103,8 +106,11 @@ class Sweep(BaseModel):
     @property
     def decision(self) -> Decision:
         items = [self._item(finding) for finding in self.findings]
-        if agreed := self.programs.get("agrees"):
-            items.append(Item(self.subject, "programs", "ok", "passed", f"{agreed} agree"))
+        if count := self.programs.get("agrees", 0) + self.programs.get("not new", 0):
+            items.append(Item(self.subject, "programs", "ok", "passed", f"{count} programs"))
+        if self.coverage and len(self.coverage.not_covered) > len(self.coverage.covered):
+            name, reason = next(iter(self.coverage.not_covered.items()))
+            items.append(missing(f"most were not compared, such as {name}: {reason}", self.command))
         for lost in self.unsettled:
             if lost.status == "lost":
                 items.append(missing(f"{lost.count} programs: {lost.reason}", self.command))
@@ -118,10 +124,11 @@ class Sweep(BaseModel):
 
     def _item(self, finding: Finding) -> Item:
         reason, rerun = f"{finding.title}: {finding.details}", f"python {finding.script}"
-        if self.only_new and not finding.is_new:
-            excuse = "as it is not new"
-            return Item(self.subject, finding.id, "waived", finding.symptom, reason, excuse=excuse)
-        return Item(self.subject, finding.id, "finding", finding.symptom, reason, rerun)
+        excuse = "as it is not new" if self.only_new and not finding.is_new else None
+        if finding.waiver:
+            excuse = f"until {finding.waiver.expires} ({finding.waiver.reason})"
+        status: decision.Status = "waived" if excuse else "finding"
+        return Item(self.subject, finding.id, status, finding.symptom, reason, rerun, excuse=excuse)
 
 
 def read_sweep(place: Path) -> Sweep:

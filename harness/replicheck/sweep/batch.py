@@ -41,7 +41,9 @@ class Batch(Workload):
         return _SPARE_SECONDS + HANG_SECONDS * len(self.tasks)
 
     def probe_request(self, variant: str, folder: PurePath) -> dict[str, object]:
-        job = {name: getattr(self, name) for name in ("tasks", "fresh", "until", "lister", "script")}
+        job = {
+            name: getattr(self, name) for name in ("tasks", "fresh", "until", "lister", "script")
+        }
         return {"script": None, "check": None, "sweep": job | {"hang_seconds": HANG_SECONDS}}
 
     @property
@@ -57,7 +59,9 @@ class Batch(Workload):
             return problem
         if evidence.outcome.kind != "returned":
             return describe_failure(evidence.outcome)
-        return None if self.script else machine_errors.wrong_stack_or_devices(cell, evidence.outcome)
+        return (
+            None if self.script else machine_errors.wrong_stack_or_devices(cell, evidence.outcome)
+        )
 
     def judge_reference(self, cell: Cell, evidence: Evidence) -> Judgement:
         if problem := self.error_in(cell, evidence):

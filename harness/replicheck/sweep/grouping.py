@@ -61,7 +61,9 @@ def groups(members: Sequence[Shrunk], known: KnownCases) -> list[Group]:
         signature = _signature(member, ordered)
         keys[member.program] = signature, known.matching(member, signature)
     by_cause = grouped(ordered, lambda member: keys[member.program])
-    return [Group(signature, own, matches) for (signature, matches), own in sorted(by_cause.items())]
+    return [
+        Group(signature, own, matches) for (signature, matches), own in sorted(by_cause.items())
+    ]
 
 
 def _signature(member: Shrunk, members: Sequence[Shrunk]) -> str:

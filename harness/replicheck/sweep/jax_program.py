@@ -1,5 +1,6 @@
 """A program of the `jax` suite: a chain of operations on sharded arrays, under transformations."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -52,7 +53,11 @@ class JaxProgram(Program):
         return words
 
     def trigger(self, is_scaled: bool) -> frozenset[str]:
-        words = [word for call in self.calls for word in call.primitives or [call.name]]
+        """Its primitives. A minimum is split as a maximum is, and all running totals alike."""
+        words = []
+        for call in self.calls:
+            names = (re.sub("^cum.*", "cumsum", p).replace("min", "max") for p in call.primitives)
+            words += list(names) or [call.name]
         words += (f"{kind} input" for kind in _EDGES if kind in self._kinds)
         return frozenset([*words, *self.settings])
 

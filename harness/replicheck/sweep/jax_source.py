@@ -39,7 +39,8 @@ _INTEGERS = {
 _OTHERS = {
     "bool": "random.randint(0, 4, {shape}) > 0",
     "bytes": 'random.randint(0, 256, {shape}).astype("uint8")',
-    "complex": '(random.normal(size={shape}) + 1j * random.normal(size={shape})).astype("complex64")',
+    "complex": "(random.normal(size={shape}) + 1j * random.normal(size={shape}))"
+    ".astype(jnp.complex64)",
 }
 
 _IMPORTS = """\
@@ -108,10 +109,14 @@ def source(program: JaxProgram) -> str:
         *_placed(program, outermost),
         *_inputs(program),
     ]
-    call = f"results = jax.jit({'placed' if _needs_placing(program) else outermost})"
+    if _needs_placing(program):  # an array that leaves `jit` cannot be split unevenly
+        outermost = "placed, out_shardings=NamedSharding(mesh, P())"
+    call = f"results = jax.jit({outermost})"
     call += f"({', '.join(names)})"
     body.append(f"with jax.set_mesh(mesh):\n    {call}" if program.is_explicit else call)
-    body.append('return {f"result/{i}": v for i, v in enumerate(jax.tree_util.tree_leaves(results))}')
+    body.append(
+        'return {f"result/{i}": v for i, v in enumerate(jax.tree_util.tree_leaves(results))}'
+    )
     text = textwrap.indent("\n".join(body), "    ")
     imports = _IMPORTS + (_SHARD_MAP if "shard_map(" in text else "")
     if "lax." not in text:
@@ -200,7 +205,9 @@ def _input_specs(program: JaxProgram) -> Iterator[tuple[str, str, bool]]:
     for position, name in enumerate(input_forms(program)):
         shape = _shape(program, name)
         spec = _spec(program.layouts[min(position, len(program.layouts) - 1)], len(shape))
-        is_even = all(not axis or side % sizes[axis] == 0 for side, axis in zip(shape, spec, strict=True))
+        is_even = all(
+            not axis or side % sizes[axis] == 0 for side, axis in zip(shape, spec, strict=True)
+        )
         words = ", ".join(f'"{axis}"' if axis else "None" for axis in spec) if any(spec) else ""
         yield name, f"NamedSharding(mesh, P({words}))", is_even
 
@@ -223,7 +230,8 @@ def _placed(program: JaxProgram, inner: str) -> Iterator[str]:
         return
     axes = repr(_LAYOUTS[program.result_layout]).replace("'", '"')
     yield "    def split(v):"
-    yield f"        return lax.with_sharding_constraint(v, NamedSharding(mesh, P(*{axes}[: v.ndim])))\n"
+    yield f"        spec = P(*{axes}[: v.ndim])"
+    yield "        return lax.with_sharding_constraint(v, NamedSharding(mesh, spec))\n"
     yield f"    return jax.tree_util.tree_map(split, {inner}({names}))\n"
 
 
@@ -231,7 +239,11 @@ def _inputs(program: JaxProgram) -> Iterator[str]:
     for name, sharding, is_even in _input_specs(program):
         shape = _shape(program, name)
         draw = _draw(input_forms(program)[name].partition(":")[2], program.dtype)
-        sizes = {"rows": program.shape[0], "least": min(program.shape), "last": shape[-1:] and shape[-1]}
+        sizes = {
+            "rows": program.shape[0],
+            "least": min(program.shape),
+            "last": shape[-1:] and shape[-1],
+        }
         yield f"{name} = {draw.format(shape=shape, **sizes)}"
         if is_even:
             yield f"{name} = jax.device_put({name}, {sharding})"

@@ -76,13 +76,15 @@ class JaxSuite(Suite):
 
     def _choose(self, calls: Sequence[Call], chance: random.Random) -> Call:
         """Prefers what moves data along an axis. The rest needs nothing of the partitioner."""
-        weights = [(3 if "recipe" in call.traits else 1) if call.primitives else 0.2 for call in calls]
+        weights = [
+            (3 if "recipe" in call.traits else 1) if call.primitives else 0.2 for call in calls
+        ]
         (call,) = chance.choices(calls, weights)
         return with_another_option(call, self.calls, chance) if chance.random() < 0.3 else call
 
 
 def _forward(plain: JaxProgram) -> Iterator[JaxProgram]:
-    """Yields the program under the layouts that can matter to it. They share a run on one device."""
+    """Yields the program under each layout that can matter. They share a run on one device."""
     (call,) = plain.calls
     if plain.has_collective:
         yield plain
@@ -102,6 +104,8 @@ def _has_gradient(call: Call) -> bool:
 def _can_follow(call: Call, before: Sequence[Call]) -> bool:
     """Whether the call may take the last one's result. Indices would no longer be in range."""
     if "collective" in call.traits or ("collective" in before[0].traits and call.primitives):
+        return False
+    if "approx_top_k" in call.primitives:  # a result may have ties, whose order it leaves open
         return False
     takes_any_numbers = all(form.partition(":")[2] in ("", "positive") for form in call.inputs)
     sides = call.inputs[0].partition(":")[0]

@@ -22,7 +22,10 @@ _NUDGES = ("nudged1", "nudged2", "nudged3")
 _SYMPTOMS: dict[str, Symptom] = {"raised": "raises", "crashed": "crashes", "hung": "hangs"}
 _KEY_WORDS = 9
 # What two reports of one error do not share: names, shapes, numbers and places.
-_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|<[^>]*>|\[[^]]*\]|\{[^}]*\}|\S*[/\\%]\S*|\S*\d\S*""")
+_PARTICULARS = re.compile(
+    r"""'[^']*'|"[^"]*"|<[^>]*>|\[[^]]*\]|\{[^}]*\}|\S*[/\\%]\S*"""
+    r"|\b([a-z]{1,2}|u?int|b?float|complex)\d+\b|_?\d+\b"
+)
 _NAN_PLACES = " (where it is not finite)"
 
 Runs = Mapping[str, Evidence]
@@ -70,6 +73,8 @@ def judge(program: Program, runs: Runs, refusals: re.Pattern[str]) -> Result:
         if problem := machine_errors.outside_error(run):
             return Result("lost", problem)
     one = runs["one"]
+    if one.outcome.kind == "hung":
+        return Result("invalid", f"on one device it did not end within {HANG_SECONDS} s")
     if one.outcome.kind != "returned":
         return Result("invalid", f"on one device it {describe_failure(one.outcome)}")
     if runs["several"].outcome.kind != "returned":
@@ -79,7 +84,7 @@ def judge(program: Program, runs: Runs, refusals: re.Pattern[str]) -> Result:
     comparison = Comparison(values, wanted, floor, program.devices)
     wrong = [name for name in {**wanted, **values} if name in comparison.wrong]
     if not wrong:
-        if any(value.any() for value in wanted.values()):
+        if any(value.any() or (value.dtype == bool and value.size) for value in wanted.values()):
             return Result("agrees")
         return Result("blank", "its results are empty, all zeros or not finite")
     if len(runs) == 2:
@@ -87,7 +92,9 @@ def judge(program: Program, runs: Runs, refusals: re.Pattern[str]) -> Result:
     return _with_controls(program, runs, comparison, wrong)
 
 
-def _with_controls(program: Program, runs: Runs, comparison: Comparison, wrong: list[str]) -> Result:
+def _with_controls(
+    program: Program, runs: Runs, comparison: Comparison, wrong: list[str]
+) -> Result:
     if any(run.outcome.kind != "returned" for run in runs.values()):
         return Result("unclear", "its values differ, but it fails on other numbers")
     nudged = [_comparable(program, runs[name].values, runs["one"].values)[0] for name in _NUDGES]
@@ -175,6 +182,6 @@ def _failure(several: Evidence, one: Evidence, refusals: re.Pattern[str]) -> Res
     else:
         gist = crash_line(several.log) or ""
         details = f"{outcome.message}: {one_line(gist)}" if gist else outcome.message
-    words = re.findall(r"[A-Za-z_]+", _PARTICULARS.sub(" ", gist))
+    words = re.findall(r"[A-Za-z_]\w*", _PARTICULARS.sub(" ", gist))
     key = " ".join(words[:_KEY_WORDS]) or outcome.type or outcome.signal or "hangs"
     return Result("fails", details, _SYMPTOMS[outcome.kind], key, failed_run=several)

@@ -11,6 +11,7 @@ METHODS = ("predict", "evaluate", "fit")  # in this order, so that a wrong step 
 _SAME_THING = {
     "mask_zero=True": "mask",
     "ignore_class=0": "mask",
+    "last batch of one row": "uneven last batch",
     "clipnorm=0.05": "gradient clipping",
     "clipvalue=0.02": "gradient clipping",
     "global_clipnorm=0.05": "gradient clipping",
@@ -38,7 +39,7 @@ class KerasProgram(Program):
         return self.chosen
 
     def trigger(self, is_scaled: bool) -> frozenset[str]:
-        """An option counts without its class, and so does a factor: `Dice` and `Tversky` are one."""
+        """An option counts without its class, and so does a factor of the device count."""
         words = list(self.chosen)
         for call in self.calls:
             words += call.options or [f"a {call.role}" if is_scaled else call.name]

@@ -23,7 +23,11 @@ SETTINGS = (
     ("saved and loaded",),
     ("ModelParallel",),
 )
-ONLY_ON = {"tf.data.Dataset": "tensorflow", "jit_compile=True": "tensorflow", "ModelParallel": "jax"}
+ONLY_ON = {
+    "tf.data.Dataset": "tensorflow",
+    "jit_compile=True": "tensorflow",
+    "ModelParallel": "jax",
+}
 
 _STEPS = 3
 _DTYPES = {"tokens": "int32", "crossed": "int32", "text": "string"}
@@ -85,12 +89,16 @@ def source(program: KerasProgram) -> str:
         setup = _ON_TENSORFLOW + "with strategy.scope():\n" + textwrap.indent(building, "    ")
     else:
         imports = "import keras\nimport numpy as np\n"
-        setup = (_MODEL_PARALLEL if "ModelParallel" in program.chosen else _DATA_PARALLEL) + building
+        setup = (
+            _MODEL_PARALLEL if "ModelParallel" in program.chosen else _DATA_PARALLEL
+        ) + building
     body = ["keras.backend.clear_session(free_memory=False)"]
     if "of_predictions" in building:
         body.append(_OF_PREDICTIONS)
     body += [setup + "\n", *_data(program), "\nvalues = {}", *_methods(program), "return values"]
-    return f"{imports}\n\ndef run(devices, random):\n{textwrap.indent(chr(10).join(body), '    ')}\n"
+    return (
+        f"{imports}\n\ndef run(devices, random):\n{textwrap.indent(chr(10).join(body), '    ')}\n"
+    )
 
 
 def _task(program: KerasProgram) -> str:
@@ -250,8 +258,12 @@ def _fit(program: KerasProgram, by_batch: bool) -> Iterator[str]:
         yield "logs = [model.train_on_batch(*batch, return_dict=True) for batch in batches][-1]"
     else:
         yield f"logs = model.fit({', '.join(words)}).history"
-    changes = "for i, (weight, old, new) in enumerate(zip(model.weights, before, model.get_weights())):"
-    if program.loss_is_per_replica or (program.trains_per_replica and program.draws):
+    changes = (
+        "for i, (weight, old, new) in enumerate(zip(model.weights, before, model.get_weights())):"
+    )
+    if program.loss_is_per_replica:
+        return
+    if program.trains_per_replica and program.draws:
         yield 'values["logs/finite"] = np.isfinite(logs["loss"]).all()'
     elif program.trains_per_replica:
         # Whatever rows each replica has, their mean is that of the whole batch.

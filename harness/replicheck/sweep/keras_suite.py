@@ -34,7 +34,9 @@ class KerasSuite(Suite):
     lister = "list_keras"
     default_devices = 2  # TensorFlow traces the model once for each replica
     batch_size = 40
-    refusals = re.compile(r"^NotImplementedError\b|not (yet )?supported (yet )?(with|when|under|in) ")
+    refusals = re.compile(
+        r"^NotImplementedError\b|not (yet )?supported (yet )?(with|when|under|in) "
+    )
 
     @classmethod
     def all_settings(cls, framework: Framework) -> Sequence[str]:

@@ -129,5 +129,6 @@ def each_left_out(items: tuple[T, ...]) -> Iterator[tuple[T, ...]]:
 def with_fewer_options(calls: tuple[Call, ...]) -> Iterator[tuple[Call, ...]]:
     """Yields the calls with one option left out, for each option."""
     for index, call in enumerate(calls):
-        for options in each_left_out(call.options):
+        # A policy's option only repeats which one it is.
+        for options in each_left_out(call.options if call.role != "policy" else ()):
             yield (*calls[:index], call.with_options(options), *calls[index + 1 :])

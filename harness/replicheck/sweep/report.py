@@ -24,6 +24,8 @@ def shown(sweep: Sweep) -> list[Finding]:
 def others(finding: Finding) -> list[str]:
     """Lines on the rest of a finding's group, and on the cases that explain it."""
     lines = [f"a known case: replicheck show {name}" for name in finding.matches]
+    if finding.waiver:
+        lines.append(f"waived until {finding.waiver.expires}: {finding.waiver.reason}")
     if rest := [member for member in finding.members if member != finding.title]:
         lines.append(f"also: {listed([f'[{member}]' for member in rest])}")
     return lines
@@ -38,7 +40,9 @@ def totals(sweep: Sweep) -> Iterator[str]:
         f"{sweep.first_pass.programs} programs ran in the first pass, and "
         f"{sweep.combinations.programs} random ones with the seed {sweep.seed}."
     )
-    counts = [f"{sweep.programs[s]} {words}" for s, words in STATUS_WORDS.items() if s in sweep.programs]
+    counts = [
+        f"{sweep.programs[s]} {words}" for s, words in STATUS_WORDS.items() if s in sweep.programs
+    ]
     if failed := sum(finding.programs for finding in sweep.findings):
         counts.insert(0, f"{failed} are in a finding")
     if counts:

@@ -51,7 +51,9 @@ class Shrinker:
 
     def _examine_now(self, suspects: Sequence[Program]) -> None:
         shrunk = self._shrink(suspects)
-        results = self._confirm_new(program for program in shrunk.values() if not self._known(program))
+        results = self._confirm_new(
+            program for program in shrunk.values() if not self._known(program)
+        )
         # A simpler program may have failed by chance, and its original for a reason.
         lost = [p for p in suspects if not self._known(shrunk[p]) and p not in results]
         results |= self._confirm_new(lost)
@@ -77,7 +79,7 @@ class Shrinker:
         """Takes each suspect down, trying one candidate of each in every round."""
         best = {program: program for program in suspects}
         while True:
-            untried = {}
+            untried: dict[Program, None] = {}
             for original in suspects:
                 best[original], candidate = self._descend(original, best[original])
                 if candidate:

@@ -42,7 +42,7 @@ def new_sweep_folder(wanted: Path | None) -> Path:
 
 
 def run_sweep(plan: SweepPlan, folder: Path, stop: threading.Event, progress: Progress) -> Sweep:
-    """Sweeps, and leaves the record in `folder`. After a stop, the record says that it has not ended."""
+    """Sweeps, and leaves the record in `folder`. After a stop, it is marked as not ended."""
 
     def open_workers(stack: Stack) -> Workers:
         made = Workers(plan.kind, plan.framework, stack, plan.devices, plan.options, folder, stop)
@@ -51,7 +51,8 @@ def run_sweep(plan: SweepPlan, folder: Path, stop: threading.Event, progress: Pr
     record = _first_record(plan)
     with contextlib.ExitStack() as held, contextlib.suppress(Stopped):
         own = open_workers(plan.stack)
-        sweeper = _Sweeper(plan, own, plan.baseline and open_workers(plan.baseline), progress)
+        of_baseline = open_workers(plan.baseline) if plan.baseline else None
+        sweeper = _Sweeper(plan, own, of_baseline, progress)
         progress.doing(f"listing what {plan.stack.name} has")
         listing = own.listing()
         suite = plan.suite(listing)
@@ -126,7 +127,10 @@ class _Sweeper:
             for group in waiting:
                 for member in group.members[position : position + 1]:
                     kind = plan.options.device_kind
-                    tried[script.stand_alone(member, plan.framework, plan.stack, kind)] = group, member
+                    tried[script.stand_alone(member, plan.framework, plan.stack, kind)] = (
+                        group,
+                        member,
+                    )
             for text, ending in self._workers.try_scripts(list(tried)):
                 group, member = tried[text]
                 if isinstance(ending, str):
@@ -136,7 +140,7 @@ class _Sweeper:
                     waiting.remove(group)
                     yield group, member, text
         for group in waiting:
-            self._give_up(group, Result("unclear", "its stand-alone script does not fail alike"))
+            self._give_up(group, Result("lost", "it fails, but its stand-alone script does not"))
 
     def _give_up(self, group: Group, result: Result) -> None:
         for member in group.members:
@@ -189,7 +193,7 @@ def _first_record(plan: SweepPlan) -> Sweep:
         reference=plan.stack.reference,
         python=plan.stack.python_flag,
         packages=dict(plan.stack.packages),
-        baseline=plan.baseline and plan.baseline.name,
+        baseline=plan.baseline.name if plan.baseline else None,
         devices=plan.devices,
         device_kind=plan.options.device_kind,
         seed=plan.seed,

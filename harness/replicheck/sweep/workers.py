@@ -124,7 +124,9 @@ class Workers:
                 runs = {}
                 for run, ending in endings.items():
                     prefix = f"{position}/{run}"
-                    values = {n[len(prefix) + 1 :]: evidence.values[n] for n in names.get(prefix, ())}
+                    values = {
+                        n[len(prefix) + 1 :]: evidence.values[n] for n in names.get(prefix, ())
+                    }
                     runs[run] = Evidence(Outcome(**ending), values, ending.get("log", ""))
                 program = programs[int(position)]
                 results.append((program, judging.judge(program, runs, self._suite.refusals)))

@@ -63,6 +63,9 @@ def decide(
         _change(pair, valid) for pair in pairs if pair.cell.workload.name not in never_working
     ]
     uncompared = {r.cell.workload.name: r.change.uncompared for r in pairs if r.change.uncompared}
+    sweeps = [_with_waivers(sweep, valid) for sweep in sweeps]
+    used = [change.waiver for change in changes]
+    used += (finding.waiver for sweep in sweeps for finding in sweep.findings)
     before, after = (stack.packages for stack in stacks)
     gate = Gate(
         decision="inconclusive",
@@ -78,7 +81,7 @@ def decide(
         workarounds_to_drop=_no_longer_needed(changes),
         not_covered={**not_covered, **uncompared, **never_working},
         expired_waivers=[waiver for waiver in waivers if waiver not in valid],
-        unused_waivers=[w for w in valid if not any(change.waiver == w for change in changes)],
+        unused_waivers=[waiver for waiver in valid if waiver not in used],
         sweeps=list(sweeps) or None,
     )
     gate.decision = _ANSWERS[decision_of(gate).result]
@@ -101,6 +104,15 @@ def _working_on_neither_side(pairs: Sequence[CellPair]) -> dict[str, str]:
         if failing and not shows_something(own) and (has_no_reference or not lacks_evidence):
             never_working[name] = f"works on neither side: {failing[0].after.reason}"
     return never_working
+
+
+def _with_waivers(sweep: Sweep, waivers: Sequence[Waiver]) -> Sweep:
+    """A waiver of a case's repro also accepts the findings that this case explains."""
+    findings = []
+    for finding in sweep.findings:
+        own = (w for w in waivers for c in finding.matches if w.covers(c, "repro", sweep.devices))
+        findings.append(finding.model_copy(update={"waiver": next(own, None)}))
+    return sweep.model_copy(update={"findings": findings})
 
 
 def _entry(stack: Stack) -> StackEntry:

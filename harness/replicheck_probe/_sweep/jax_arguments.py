@@ -36,6 +36,7 @@ REQUIRED = {
     "num_classes": "5",
     "pad_width": "(3, 1)",
     "permutation": "(1, 0)",
+    "q": "0.3",
     "rank": "3",
     "repeats": "2",
     "reps": "(2, 3)",
@@ -66,6 +67,7 @@ OPTIONS: Dict[str, Sequence[str]] = {
     # A promise that the inputs do not keep, or a choice of an unspecified result.
     **dict.fromkeys(("assume_unique", "unique_indices", "indices_are_sorted"), ()),
     **dict.fromkeys(("stable", "is_stable", "sorted", "aggregate_to_topk", "hermitian"), ()),
+    "to": (),  # it chooses the result's type, which the rest of the program would have to suit
     # These change nothing that is computed.
     **dict.fromkeys(("precision", "device", "copy", "overwrite_input", "implementation"), ()),
 }
@@ -80,19 +82,20 @@ _DOMAINS = {
     r".*\.(log(2|10|1p|2p1|1mexp)?|r?sqrt|a(rc)?(sin|cos|tanh)(pi)?|(float_)?pow(er)?|erf_inv"
     r"|.*gamma.*|betainc|geomspace)": "RC:positive",
     r".*\.(imag|real|conj(ugate)?|angle|is(complex|real)|sort_complex)": "RC:complex",
+    r".*\.one_hot": "RC:small",
     r".*\.(all|any|logical_\w+|packbits)": "RC:bool",
-    r".*\.(not_equal|equal|eq|ne|isin|unique\w*|\w+1d|\w*nonzero|argwhere)": "RC:ties",
+    r".*\.(not_equal|equal|isclose|eq|ne|isin|unique\w*|\w+1d|\w*nonzero|argwhere)": "RC:ties",
     r".*\.(is(nan|inf|finite|neginf|posinf)|is_finite|nan_to_num)": "RC:nan",
 }
 
 _LEFT_OUT = {
-    "takes no array": r"arange|eye|indices|tri|ones|zeros|full|iota|broadcasted_iota"
+    "takes no array": r"arange|eye|jnp.identity|indices|tri|ones|zeros|full|iota|broadcasted_iota"
     r"|bartlett|blackman|hamming|hanning|kaiser|r?fftfreq|from(buffer|file|function|iter|string)"
     r"|\w+_indices|create_token|after_all|shape_as_value",
     "looks only at shapes or types": r"is(dtype|subdtype|scalar|complexobj|realobj)|can_cast|dtype"
     r"|promote_types|result_type|ndim|shape|size|iterable|broadcast_shapes|einsum_path"
     r"|\w+_shape_tuple|\w+_indices_from|padtype_to_pads|conv_dimension_numbers"
-    r"|conv_general_permutations|DotDimensionNumbers|get_scaled_dot_general_config",
+    r"|conv_general_permutations|get_scaled_dot_general_config",
     "prints, loads or saves": r"\w*printoptions|array_(repr|str)|load|savez?|from_dlpack|dce_sink"
     r"|infeed|outfeed",
     "its result is unspecified": r"empty(_like)?|rng_uniform|rng_bit_generator",
@@ -107,9 +110,9 @@ def domain(short_name: str) -> str:
     return INPUT_FORMS[0]
 
 
-def why_left_out(name: str) -> Optional[str]:
+def why_left_out(short_name: str) -> Optional[str]:
     """Why a function is not among those that compute on arrays, if it is not."""
     for reason, pattern in _LEFT_OUT.items():
-        if re.fullmatch(pattern, name):
+        if re.fullmatch(rf"(.*\.)?({pattern})", short_name):
             return reason
     return None

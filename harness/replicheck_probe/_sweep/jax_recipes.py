@@ -30,9 +30,7 @@ def _scatters(name: str, indices: str) -> List[str]:
 
 RECIPES: Dict[str, List[str]] = {
     # Slices and updates
-    "lax.slice": _each(
-        "lax.slice(x, ({}, 1), (len(x), x.shape[1] - 2), ({}, 2))", (0, 3), (1, 3)
-    ),
+    "lax.slice": _each("lax.slice(x, ({}, 1), (len(x), x.shape[1] - 2), ({}, 2))", (0, 3), (1, 3)),
     "lax.slice_in_dim": _each("lax.slice_in_dim(x, {}, None, {})", (1, -3), (1, 2)),
     "lax.index_in_dim": _each("lax.index_in_dim(x, {}, keepdims={})", (0, -1), (True, False)),
     "lax.dynamic_slice": _each("lax.dynamic_slice(x, (y, 1), ({}, 4)) | RC {}", (1, 4), _STARTS),
@@ -48,7 +46,10 @@ RECIPES: Dict[str, List[str]] = {
         "lax.dynamic_update_index_in_dim(x, y, z, 0) | RC C {}", _STARTS[1:4]
     ),
     "lax.pad": _each(
-        "lax.pad(x, jnp.ones((), x.dtype), [({}, {}, {}), (1, 0, 0)])", (-3, -1, 0, 5), (-2, 3), (0, 2)
+        "lax.pad(x, jnp.ones((), x.dtype), [({}, {}, {}), (1, 0, 0)])",
+        (-3, -1, 0, 5),
+        (-2, 3),
+        (0, 2),
     ),
     "jnp.pad": _each(
         'jnp.pad(x, ({}, (0, 2)), mode="{}")',
@@ -182,7 +183,11 @@ RECIPES: Dict[str, List[str]] = {
     "lax.batch_matmul": ["lax.batch_matmul(x, y) | R4C RC4"],
     "lax.dot_general": _each(
         "lax.dot_general(x, y, {}) | RC4 RC4",
-        ("(((0,), (0,)), ((), ()))", "(((1,), (1,)), ((0,), (0,)))", "(((0, 2), (0, 2)), ((), ()))"),
+        (
+            "(((0,), (0,)), ((), ()))",
+            "(((1,), (1,)), ((0,), (0,)))",
+            "(((0, 2), (0, 2)), ((), ()))",
+        ),
     ),
     "jnp.einsum": _each(
         'jnp.einsum("{}", x, y) | RR RR', ("ij,jk", "ij,ij->i", "ij,kl->ikjl", "ii,ij->j", "ij,ji")
@@ -247,9 +252,7 @@ RECIPES: Dict[str, List[str]] = {
     # Collectives
     "lax.psum": ['lax.psum(x, "i") * x'],
     "lax.all_gather": _each('lax.all_gather(x, "i", axis={}, tiled={})', (0, 1), (False, True)),
-    "lax.psum_scatter": _each(
-        'lax.psum_scatter(x, "i", scatter_dimension={}, tiled=True)', (0, 1)
-    ),
+    "lax.psum_scatter": _each('lax.psum_scatter(x, "i", scatter_dimension={}, tiled=True)', (0, 1)),
     "lax.all_to_all": _each('lax.all_to_all(x, "i", {}, {}, tiled=True)', (0, 1), (0, 1)),
     "lax.ppermute": ['lax.ppermute(x, "i", [(i, (i + 1) % DEVICES) for i in range(DEVICES)])'],
     "lax.pshuffle": ['lax.pshuffle(x, "i", [(i + 1) % DEVICES for i in range(DEVICES)])'],
@@ -258,6 +261,7 @@ RECIPES: Dict[str, List[str]] = {
     "lax.axis_size": ['x * lax.axis_size("i")'],
     # Arguments that must be static, or have unlike shapes
     "lax.integer_pow": _each("lax.integer_pow(x, {})", (3, -2)),
+    "lax.mulhi": ["lax.mulhi(x << 27, y << 20) | RC:int RC:int"],
     "lax.reduce_precision": ["lax.reduce_precision(x, 5, 6)"],
     "jnp.ldexp": ["jnp.ldexp(x, y) | RC RC:small"],
     "lax.polygamma": ["lax.polygamma(jnp.ones_like(x), x) | RC:positive"],
@@ -281,9 +285,7 @@ METHODS: Dict[str, List[str]] = {
     "jax.Array.__getitem__": _each("x[{}]", _SLICES)
     + _each("x[y] | RC {}", (":last", ":negative", "4:int", "R2:int"))
     + ["x[y, z] | RC R:int R:int", "x[:, y] | RC R:int", "x[1:, y[:, None], z] | 4RC R:int 4:int"],
-    "jax.Array.at.get": _each(
-        'x.at[y].get(mode="{}", fill_value=2) | RC R:wild', ("fill", "clip")
-    ),
+    "jax.Array.at.get": _each('x.at[y].get(mode="{}", fill_value=2) | RC R:wild', ("fill", "clip")),
     "jax.Array.at.apply": ["x.at[y].apply(jnp.sin) | RC 4:distinct"],
     **{
         f"jax.Array.at.{name}": [f"x.at[y].{name}(z) | RC:positive 4:distinct 4C:large"]

@@ -65,13 +65,20 @@ ARGUMENTS: Dict[str, Dict[str, str]] = {
     "CategoryEncoding": {"num_tokens": "8"},
     "Discretization": {"bin_boundaries": "[-0.5, 0.0, 0.5]"},
     "IntegerLookup": {"vocabulary": "[2, 3, 5]"},
-    "StringLookup|TextVectorization": {"vocabulary": '["a", "b"]'},
+    "StringLookup": {"vocabulary": '["a", "b"]'},
     "Normalization": {"mean": "0.5", "variance": "2.0"},
     "MelSpectrogram": {"fft_length": "8", "sequence_stride": "4", "num_mel_bins": "3"},
     "STFTSpectrogram": {"frame_length": "4", "frame_step": "2", "fft_length": "4"},
     "ContrastLimited.*": {"tile_grid_size": "(2, 2)"},
     "RandomColorJitter": {"brightness_factor": "0.3"},
     "RandomPosterization": {"factor": "4"},
+    "AugMix": {
+        "num_chains": "1",
+        "chain_depth": "1",
+        "all_ops": "False",
+    },  # or tracing takes minutes
+    "RandAugment": {"num_ops": "1"},
+    "TextVectorization": {"vocabulary": '["a", "b"]', "output_sequence_length": "2"},
     "RandomShear": {"x_factor": "0.3"},
     ".*TopK.*": {"k": "2"},
     "(Mean)?IoU": {"sparse_y_pred": "False"},
@@ -84,7 +91,7 @@ WRAPPERS = {
 TASKS = {
     "CTC": "transcripts",
     "Circle": "pairs",
-    "Sparse.*|(Mean)?IoU": "sparse",
+    "Sparse.*|(Mean)?IoU|.*Generalized.*": "sparse",
     ".*Categorical.*|KLDivergence|F.*Score|OneHot.*": "categorical",
     "Accuracy": "exact",
     "Binary.*|.*Hinge|AUC|Dice|Tversky|Poisson|.*Logarithmic.*|(False|True|Prec|Rec|Sens|Spec).*": (
@@ -189,6 +196,8 @@ def input_forms(layer: Any) -> List[str]:
         "ConvLSTM1D": ["2,4,2"],
         "ConvLSTM2D": ["2,4,4,2"],
         "ConvLSTM3D": ["2,3,3,3,2"],
+        ".*2D": ["6,6,4"],
+        ".*3D": ["4,4,4,2"],
     }
     if "image_preprocessing" in module:
         return ["6,6,3:image"]

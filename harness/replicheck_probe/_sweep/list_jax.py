@@ -41,7 +41,7 @@ def listing() -> Dict[str, Any]:
     for module, short in _MODULES.items():
         for name, function in _functions(module):
             full = f"{module}.{name}"
-            reason = jax_arguments.why_left_out(name)
+            reason = jax_arguments.why_left_out(f"{short}.{name}")
             if reason:
                 left_out[full] = reason
                 continue
@@ -58,7 +58,7 @@ def listing() -> Dict[str, Any]:
 
 def _functions(module: str) -> Iterator[Any]:
     for name, value in sorted(vars(importlib.import_module(module)).items()):
-        if not name.startswith("_") and callable(value) and not inspect.isclass(value):
+        if name[0].islower() and callable(value) and not inspect.isclass(value):
             yield name, value
 
 
@@ -152,7 +152,9 @@ def _traced(
 def _stand_in(form: str) -> Any:
     sides, _, kind = form.partition(":")
     shape = [_SIDES.get(side) or int(side) for side in sides]
-    return jax.ShapeDtypeStruct(shape, "int32" if kind in _INTEGERS else _TYPES.get(kind, "float32"))
+    return jax.ShapeDtypeStruct(
+        shape, "int32" if kind in _INTEGERS else _TYPES.get(kind, "float32")
+    )
 
 
 def _primitives(jaxpr: Any) -> Set[str]:

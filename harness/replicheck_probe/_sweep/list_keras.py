@@ -54,7 +54,9 @@ def _policies(name: str) -> Iterator[Call]:
 def _calls(name: str, role: str, made: Any) -> Iterator[Call]:
     """Yields the plain call, and then one for each other value of each option."""
     short, parameters = made.__name__, options.parameters(made)
-    arguments = {p.name: known.REQUIRED.get(p.name, "2") for p in parameters if p.default is p.empty}
+    arguments = {
+        p.name: known.REQUIRED.get(p.name, "2") for p in parameters if p.default is p.empty
+    }
     if role == "optimizer" and any(p.name == "learning_rate" for p in parameters):
         arguments["learning_rate"] = "0.05"  # the default moves a weight by little more than a bit
     arguments.update(known.by_name(known.ARGUMENTS, short, {}))

@@ -94,13 +94,12 @@ class SweepWorkload(Workload):
             self.cell.values.arrays[f"{task}/{run}/{name}"] = value
 
     def _run_stand_alone(self, text: str) -> None:
-        """Runs a finding's script as its user would: in a new interpreter, without the probe."""
+        """Runs a finding's script as its user would: by itself, in a new interpreter."""
         script, output = self.cell.host.path("finding.py"), self.cell.host.path("output")
         with open(script, "w", encoding="utf-8") as file:
             file.write(text)
-        variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         with open(output, "wb") as log:
-            status = subprocess.call([sys.executable, script], stdout=log, stderr=log, env=variables)
+            status = subprocess.call([sys.executable, script], stdout=log, stderr=log)
         self._answer["script"] = {"status": status, "output": _tail(output)}
 
 
@@ -126,7 +125,12 @@ def _ending(status: int, output: str) -> Dict[str, Any]:
     """Describes a run that took its worker with it."""
     if status < 0:
         name = signal.Signals(-status).name
-        return {"kind": "crashed", "signal": name, "message": f"was killed by {name}", "log": output}
+        return {
+            "kind": "crashed",
+            "signal": name,
+            "message": f"was killed by {name}",
+            "log": output,
+        }
     if "Timeout (" in output:  # from faulthandler, which then exits
         return {"kind": "hung", "message": "did not end", "log": output}
     message = f"exited with status {status}"

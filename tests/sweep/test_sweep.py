@@ -1,0 +1,204 @@
+"""`sweep`, `gate --sweep` and `new --finding`, on real releases."""
+
+import json
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import jsonschema
+import pytest
+from repository.test_ci import entry_point
+from upgrade.test_gate import gate, junit_code
+
+from replicheck.catalog.catalog import Catalog
+from replicheck.provision import prefix
+from samples import GUARD, RIGHT, ROOT
+
+pytestmark = pytest.mark.stacks
+slow = pytest.mark.slow
+
+
+def only(*names):
+    return [word for name in names for word in ("--only", name)]
+
+
+def sweep(project, suite, *flags, budget="0"):
+    result = project.stored("sweep", "--suite", suite, "--budget", budget, *flags)
+    result.sweep = json.loads((result.out / "sweep.json").read_text())
+    jsonschema.validate(result.sweep, json.loads((ROOT / "reports/sweep.schema.json").read_text()))
+    assert junit_code(result) == result.code
+    result.findings = result.sweep["findings"]
+    return result
+
+
+def python_of(stack):
+    with prefix.use_prefix(Catalog().stack(stack, "cpu"), threading.Event()) as built:
+        return built / "bin/python"
+
+
+def sabotaged(project, stack, framework):
+    wrapper = project.folder / "python"
+    hook = Path(__file__).with_name("sabotage")
+    wrapper.write_text(
+        f'#!/bin/sh\n[ "$1" = -m ] && export SABOTAGED={framework} '
+        f'PYTHONPATH="$PYTHONPATH:{hook}"\nexec {python_of(stack)} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    return "--stack", wrapper
+
+
+def test_a_real_bug_goes_from_the_sweep_to_a_case(project):
+    result = sweep(project, "jax", *only("dynamic_update_index_in_dim", "tanh"))
+    assert result.code == 1, result.stdout
+    (finding,) = result.findings
+    assert finding["symptom"] == "differs"
+    assert finding["features"] == ["jax.lax.dynamic_update_index_in_dim"]
+    assert (finding["matches"], finding["is_new"]) == (["sharded_update_dropped"], False)
+    assert result.sweep["coverage"]["not_covered"] == {}
+    assert "1 against 4 virtual CPU devices" in result.stdout
+
+    script = result.out / finding["script"]
+    alone = subprocess.run([python_of("jax"), script], env={}, capture_output=True, text=True)
+    assert "It works on one device." in alone.stdout
+    assert "AssertionError: several devices differ from one: result/0" in alone.stderr
+
+    assert project.command("new", "lost", "--finding", script, "--cases", "cases").code == 0
+    verified = project.stored("verify", "lost", "--repeat", "2", "--cases", "cases")
+    assert verified.code == 0, verified.stdout
+    assert verified.verdicts["repro", 4] == "reproduced"
+
+
+def test_each_kind_of_failure_costs_one_program_and_only_faults_are_findings(project):
+    names = ("numpy.sin", "numpy.cos", "numpy.tan", "numpy.sinh", "numpy.exp", "numpy.square")
+    result = sweep(project, "jax", *sabotaged(project, "jax", "jax"), *only(*names), "--jobs", "1")
+    assert {f["symptom"]: f["features"] for f in result.findings} == {
+        "differs": ["jax.numpy.sin"],
+        "crashes": ["jax.numpy.cos"],
+        "raises": ["jax.numpy.tan"],
+    }
+    assert [finding["programs"] for finding in result.findings] == [2, 2, 2]
+    assert result.sweep["programs"] == {"agrees": 2, "refused": 2, "blank": 2}
+    assert set(result.sweep["coverage"]["not_covered"]) == {"jax.numpy.sinh", "jax.numpy.exp"}
+
+
+@slow
+def test_a_hang_is_found(project):
+    flags = (*sabotaged(project, "jax", "jax"), *only("numpy.tanh", "numpy.square"))
+    result = sweep(project, "jax", *flags)
+    assert [(f["symptom"], f["features"]) for f in result.findings] == [
+        ("hangs", ["jax.numpy.tanh"])
+    ]
+    assert result.sweep["programs"] == {"agrees": 2}
+
+
+@slow
+def test_a_sweep_that_compared_nothing_exits_3(project):
+    result = sweep(project, "jax", *sabotaged(project, "jax", "jax"), *only("numpy.exp"))
+    assert (result.code, result.findings) == (3, [])
+    assert "Inconclusive: most were not compared" in result.stdout
+
+
+def test_a_sabotaged_guard_is_found_in_keras(project):
+    flags = (*sabotaged(project, "current", "keras"), *only("PReLU"))
+    result = sweep(project, "keras-tensorflow", *flags)
+    (finding,) = result.findings
+    assert (result.code, finding["symptom"], finding["is_new"]) == (1, "differs", True)
+    assert finding["features"] == [
+        "keras.layers.PReLU",
+        "alpha_regularizer=keras.regularizers.L1L2(0.05, 0.05)",
+    ]
+
+
+def test_keras_on_jax_refuses_a_last_batch_as_its_case_says(project):
+    result = sweep(project, "keras-jax", *only("uneven last batch", "Huber"))
+    assert [(f["symptom"], f["features"], f["matches"]) for f in result.findings] == [
+        ("raises", ["uneven last batch"], ["uneven_last_batch_jax"])
+    ]
+    assert result.sweep["coverage"]["covered"] == ["keras.losses.Huber"]
+
+
+@slow
+def test_a_correct_part_of_keras_is_green_with_its_combinations(project):
+    names = ("Dropout", "LayerNormalization", "sample_weight", "RootMeanSquaredError")
+    result = sweep(project, "keras-tensorflow", *only(*names), budget="20s")
+    assert (result.code, result.findings) == (0, []), result.stdout
+    assert result.sweep["combinations"]["programs"] > 0
+
+
+@slow
+def test_shards_together_run_what_one_sweep_does(project):
+    names = only("numpy.sin", "numpy.cos", "numpy.tan", "numpy.exp", "numpy.flipud")
+    whole = sweep(project, "jax", *names).sweep
+    parts = [sweep(project, "jax", *names, "--shard", f"{i}/2").sweep for i in (1, 2)]
+    assert sum(part["first_pass"]["programs"] for part in parts) == whole["first_pass"]["programs"]
+    covered = [name for part in parts for name in part["coverage"]["covered"]]
+    assert sorted(covered) == whole["coverage"]["covered"]
+
+
+@slow
+def test_a_sweep_that_is_stopped_shows_nothing(project):
+    out = project.new_out()
+    process = project.start("sweep", "--suite", "jax", "--out", out)
+    assert any("First pass" in line for line in process.stderr)
+    process.send_signal(signal.SIGINT)
+    assert "the sweep has not ended" in process.communicate(timeout=120)[0]
+    assert process.returncode == 3
+    assert json.loads((out / "sweep.json").read_text())["finished"] is None
+
+
+def sweeping_gate(project, before, after, *flags):
+    """Both releases drop an update past the end. Only 0.11.2 reads the wrong rows there."""
+    project.case("sample", GUARD, fixed=RIGHT)
+    names = only("dynamic_slice_in_dim", "dynamic_update_index_in_dim")
+    own = ("--cases", "cases", "--devices", "4", "--sweep", "--budget", "0")
+    return gate(project, before, after, *own, *names, *flags)
+
+
+def test_the_gate_blocks_on_a_new_bug_and_not_on_an_old_one(project):
+    result = sweeping_gate(project, "jax", "jax0.11.2")
+    assert result.code == 1
+    (swept,) = result.gate["sweeps"]
+    assert [f["features"] for f in swept["findings"]] == [["jax.lax.dynamic_slice_in_dim"]]
+    assert swept["programs"]["not new"] > 0
+    assert (result.out / "sweep-jax" / swept["findings"][0]["script"]).exists()
+    assert "## Sweeps" in result.stdout
+    assert project.command("run", "--failed", result.out).code == 2
+
+
+@slow
+def test_the_gate_approves_a_release_that_only_mends(project):
+    assert sweeping_gate(project, "jax0.11.2", "jax").code == 0
+
+
+@slow
+def test_a_night_reports_a_finding_once(project):
+    project.case("sample", GUARD, fixed=RIGHT)
+    flags = ["--runtime=local", "--device-kind=cpu", "--no-latest", "--cases=cases", "--sweep=jax"]
+    flags += ["--sweep-budget=0", "--sweep-only=lax.cbrt", "--sweep-only=fft.fft"]
+    first = entry_point(project, "nightly", *flags, "--out=first", "--since=none")
+    record = project.folder / "first/sweep-jax/sweep.json"
+    assert (first[0], "0 new findings; 1 known" in first[1]) == (0, True)
+    second = entry_point(project, "nightly", *flags, "--out=second", "--since=first")
+    before, now = (
+        json.loads(path.read_text())
+        for path in (record, project.folder / "second/sweep-jax/sweep.json")
+    )
+    assert second[0] == 0
+    assert now["seed"] != before["seed"]
+    assert now["seen_before"] == [finding["signature"] for finding in before["findings"]]
+
+
+@slow
+def test_only_what_no_earlier_sweep_saw_is_new(project):
+    flags = (*only("dynamic_update_index_in_dim"), "--no-match", "--since")
+    first = sweep(project, "jax", *flags, "none")
+    second = sweep(project, "jax", *flags, first.out)
+    assert (first.code, second.code) == (1, 0)
+    assert ("DIFFERS" in first.stdout, "DIFFERS" in second.stdout) == (True, False)
+    assert [finding["is_new"] for finding in second.findings] == [False]
+
+
+def test_a_name_that_the_release_lacks_is_refused(project):
+    result = project.stored("sweep", "--suite", "jax", "--only", "cumsun")
+    assert (result.code, 'the nearest is "cumsum"' in result.stderr) == (2, True)
