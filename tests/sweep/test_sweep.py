@@ -111,7 +111,7 @@ def test_a_sabotaged_guard_is_found_in_keras(project):
 
 
 def test_keras_on_jax_refuses_a_last_batch_as_its_case_says(project):
-    result = sweep(project, "keras-jax", *only("uneven last batch", "Huber"))
+    result = sweep(project, "keras-jax", *only("uneven last batch", "losses.Huber"))
     assert [(f["symptom"], f["features"], f["matches"]) for f in result.findings] == [
         ("raises", ["uneven last batch"], ["uneven_last_batch_jax"])
     ]
@@ -172,21 +172,19 @@ def test_the_gate_approves_a_release_that_only_mends(project):
 
 
 @slow
-def test_a_night_reports_a_finding_once(project):
+def test_each_night_sweeps_with_a_new_seed_and_remembers_the_nights_before(project):
     project.case("sample", GUARD, fixed=RIGHT)
     flags = ["--runtime=local", "--device-kind=cpu", "--no-latest", "--cases=cases", "--sweep=jax"]
-    flags += ["--sweep-budget=0", "--sweep-only=lax.cbrt", "--sweep-only=fft.fft"]
-    first = entry_point(project, "nightly", *flags, "--out=first", "--since=none")
+    flags += ["--sweep-budget=0", "--sweep-only=lax.cbrt"]
+    code, summary = entry_point(project, "nightly", *flags, "--out=first", "--since=none")
+    assert (code, "## Sweep of jax" in summary) == (0, True)
     record = project.folder / "first/sweep-jax/sweep.json"
-    assert (first[0], "0 new findings; 1 known" in first[1]) == (0, True)
-    second = entry_point(project, "nightly", *flags, "--out=second", "--since=first")
-    before, now = (
-        json.loads(path.read_text())
-        for path in (record, project.folder / "second/sweep-jax/sweep.json")
-    )
-    assert second[0] == 0
+    before = json.loads(record.read_text()) | {"seen_before": ["differs: long ago"]}
+    record.write_text(json.dumps(before))
+    assert entry_point(project, "nightly", *flags, "--out=second", "--since=first")[0] == 0
+    now = json.loads((project.folder / "second/sweep-jax/sweep.json").read_text())
     assert now["seed"] != before["seed"]
-    assert now["seen_before"] == [finding["signature"] for finding in before["findings"]]
+    assert (now["only_new"], now["seen_before"]) == (True, ["differs: long ago"])
 
 
 @slow

@@ -36,7 +36,9 @@ class JaxSuite(Suite):
             if _has_gradient(call):
                 layout = "rows" if "recipe" in call.traits or "axis=0" in call.options else "grid"
                 yield replace(plain, transforms=("grad",), layouts=(layout,))
-            if is_first and call.primitives and not plain.has_collective:
+            if is_first and plain.has_collective:
+                yield replace(plain, transforms=("vmap",))
+            elif is_first and call.primitives:
                 yield replace(plain, transforms=(_in_turn(_MAPPING, call),), layouts=("grid",))
                 if "recipe" in call.traits:
                     yield replace(plain, dtype="float64")

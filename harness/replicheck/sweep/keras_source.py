@@ -60,7 +60,8 @@ if len(devices) > 1:
 """
 _MODEL_PARALLEL = """\
 if len(devices) > 1:
-    mesh = keras.distribution.DeviceMesh((len(devices) // 2, 2), ("batch", "model"), devices)
+    ways = 2 - len(devices) % 2
+    mesh = keras.distribution.DeviceMesh((len(devices) // ways, ways), ("batch", "model"), devices)
     layouts = keras.distribution.LayoutMap(mesh)
     layouts["first/kernel"] = (None, "model")
     parallel = keras.distribution.ModelParallel(layout_map=layouts, batch_dim_name="batch")

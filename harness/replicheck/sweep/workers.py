@@ -174,7 +174,7 @@ class Workers:
                 self._executor.prepare(self.stack)
         name = f"{self._framework.name}-{self.stack.name}-{next(self._numbers)}"
         folder = self._folder / FOLDER / name
-        self._executor.execute(cell, folder)
+        self._executor.execute(cell, folder, is_first=not batch.script)  # a script is never forked
         evidence = read_evidence(folder)
         if problem := batch.error_in(cell, evidence):
             raise MachineError(f"{problem} (the log is {paths.display_path(folder / LOG)})")
