@@ -209,7 +209,7 @@ def test_every_keras_setting_gives_a_program_of_its_own(name):
     dense = Call(name="keras.layers.Dense", role="layer", template="Dense(...)", inputs=("5,4",))
     settings = KerasSuite.all_settings(FRAMEWORKS[name])
     suite = KerasSuite(FRAMEWORKS[name], 2, [dense], settings)
-    assert len({program.source() for program in suite.first_pass()}) == len(settings) + 2
+    assert len({program.source() for program in suite.first_pass()}) == len(settings) + 4
     for seed in range(100):
         ast.parse(suite.combination(random.Random(seed)).source())
 

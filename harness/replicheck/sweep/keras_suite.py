@@ -44,7 +44,8 @@ class KerasSuite(Suite):
         return [n for n in names if ONLY_ON.get(n, framework.backend) == framework.backend]
 
     def first_pass(self) -> Iterator[KerasProgram]:
-        yield self._program([], [], METHODS)
+        for method in METHODS:  # each alone, so that a fault in one hides none in another
+            yield self._program([], [], [method])
         for setting in self.settings:
             yield self._program([], [setting], METHODS)
         for call in self.calls:

@@ -116,7 +116,8 @@ class _Sweeper:
             write_atomically(folder / finding.script, text)
             findings.append(finding)
             for member in group.members:
-                self.tally.cover(member.program)
+                for program in (member.program, *member.stands_for):
+                    self.tally.cover(program)
         return sorted(findings, key=lambda f: (not f.is_new, f.symptom != "differs", f.signature))
 
     def _with_scripts(self, groups: Sequence[Group]) -> Iterator[tuple[Group, Shrunk, str]]:
