@@ -21,6 +21,7 @@ from replicheck.sweep.keras_suite import KerasSuite
 from replicheck.sweep.plan import SweepPlan, parse_budget
 from replicheck.sweep.program import Call, Listing
 from replicheck.sweep.shrinking import Shrinker, Shrunk
+from replicheck.sweep.tally import Tally
 
 
 def call(name, *options, inputs=("RC",), primitives=()):
@@ -115,6 +116,12 @@ def test_one_error_has_one_key_whatever_its_shapes():
     assert keys == {"INTERNAL RET_CHECK failure IsMonotonic layout"}
 
 
+def test_one_error_has_one_key_whatever_program_it_quotes():
+    message = "UNIMPLEMENTED: Unsupported reduction computation: %region_0 ({0}.8: s32[], {0}.9)"
+    runs = (ended("raised", message.format(name), type="E") for name in ("reduce_or", "reduce_xor"))
+    assert len({judge(gave(X), run).key for run in runs}) == 1
+
+
 DIFFERS = Result("fails", symptom="differs", key="update", parts=frozenset({"update"}))
 DIFFERS_MORE = replace(DIFFERS, parts=frozenset({"update", "predict"}))
 RAISES = Result("fails", symptom="raises", key="no")
@@ -164,6 +171,22 @@ def test_a_part_that_failed_by_chance_does_not_take_a_real_failure_with_it():
     shrinker = shrink([part, whole], lambda _: True, lambda program: program == whole)
     assert [found.program for found in shrinker.confirmed] == [whole]
     assert list(shrinker.dismissed) == [part]
+
+
+def test_a_difference_that_a_fresh_process_lacks_is_not_counted_as_agreement():
+    shrinker = Shrinker(lambda _: [], lambda programs: [(p, Result("agrees")) for p in programs])
+    shrinker.examine({PROGRAM: DIFFERS})
+    assert shrinker.dismissed[PROGRAM].status == "unclear"
+
+
+def test_a_setting_that_was_never_compared_is_not_covered():
+    suite = KerasSuite(FRAMEWORKS["keras-jax"], 2, [], ["mask", "generator"])
+    tally = Tally()
+    for program in suite.first_pass():
+        tally.add(
+            program, Result("invalid", "no") if "mask" in program.chosen else Result("agrees")
+        )
+    assert tally.coverage([], suite.settings, {}, []).not_covered == {"mask": "no"}
 
 
 def groups(stack, *programs):

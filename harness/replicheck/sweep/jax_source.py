@@ -245,8 +245,9 @@ def _inputs(program: JaxProgram) -> Iterator[str]:
             "last": shape[-1:] and shape[-1],
         }
         yield f"{name} = {draw.format(shape=shape, **sizes)}"
-        if is_even:
-            yield f"{name} = jax.device_put({name}, {sharding})"
+        # One that `placed` splits comes in whole. Left open, JAX would pass it in uneven parts.
+        placed = sharding if is_even else "NamedSharding(mesh, P())"
+        yield f"{name} = jax.device_put({name}, {placed})"
 
 
 def _draw(kind: str, dtype: str) -> str:

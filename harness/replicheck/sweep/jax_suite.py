@@ -54,6 +54,8 @@ class JaxSuite(Suite):
         if "collective" in calls[0].traits and "shard_map" in transforms:
             transforms.remove("shard_map")
         dtype = chance.choice(_DTYPES) if chance.random() < 0.25 else "float32"
+        if _depends_on_ties(calls[0]):
+            dtype = "float32"
         if all(map(_has_gradient, calls)) and "int" not in dtype and chance.random() < 0.4:
             # Never inside shard_map, where the gradient of a whole input is documented to be a sum.
             transforms.append("grad")
@@ -103,11 +105,16 @@ def _has_gradient(call: Call) -> bool:
     return "float-result" in call.traits and is_plain_data and any(map(is_float, call.inputs))
 
 
+def _depends_on_ties(call: Call) -> bool:
+    """Whether equal or round numbers, as a result or an integer may be, leave its result open."""
+    return "approx_top_k" in call.primitives or "histogram" in call.name
+
+
 def _can_follow(call: Call, before: Sequence[Call]) -> bool:
     """Whether the call may take the last one's result. Indices would no longer be in range."""
     if "collective" in call.traits or ("collective" in before[0].traits and call.primitives):
         return False
-    if "approx_top_k" in call.primitives:  # a result may have ties, whose order it leaves open
+    if _depends_on_ties(call):
         return False
     takes_any_numbers = all(form.partition(":")[2] in ("", "positive") for form in call.inputs)
     sides = call.inputs[0].partition(":")[0]

@@ -21,7 +21,8 @@ from replicheck.sweep.program import Program
 _NUDGES = ("nudged1", "nudged2", "nudged3")
 _SYMPTOMS: dict[str, Symptom] = {"raised": "raises", "crashed": "crashes", "hung": "hangs"}
 _KEY_WORDS = 9
-# What two reports of one error do not share: names, shapes, numbers and places.
+# What two reports of one error do not share: names, shapes, numbers and places. Nor do they
+# share the HLO that a message may end on, from its first `%`.
 _PARTICULARS = re.compile(
     r"""'[^']*'|"[^"]*"|<[^>]*>|\[[^]]*\]|\{[^}]*\}|\S*[/\\%]\S*"""
     r"|\b([a-z]{1,2}|u?int|b?float|complex)\d+\b|_?\d+\b"
@@ -113,7 +114,7 @@ def _with_controls(
         return _difference(comparison, limits)
     if doubts:
         return Result("unclear", f"its values differ, but {' and '.join(sorted(doubts))}")
-    return Result("agrees")
+    return Result("agrees", "within what rounding does to it")
 
 
 def _tolerance(
@@ -182,6 +183,6 @@ def _failure(several: Evidence, one: Evidence, refusals: re.Pattern[str]) -> Res
     else:
         gist = crash_line(several.log) or ""
         details = f"{outcome.message}: {one_line(gist)}" if gist else outcome.message
-    words = re.findall(r"[A-Za-z_]\w*", _PARTICULARS.sub(" ", gist))
+    words = re.findall(r"[A-Za-z_]\w*", _PARTICULARS.sub(" ", gist.partition(" %")[0]))
     key = " ".join(words[:_KEY_WORDS]) or outcome.type or outcome.signal or "hangs"
     return Result("fails", details, _SYMPTOMS[outcome.kind], key, failed_run=several)

@@ -71,8 +71,8 @@ class Shrinker:
                 self._tried[program] = results[program]
                 if not self._known(program):
                     self.confirmed.append(Shrunk(program, results[program]))
-            elif first[program].symptom != "differs" and results[program].status == "agrees":
-                results[program] = Result("unclear", f"only once: it {first[program].details}")
+            elif results[program] == Result("agrees"):  # with no rounding to explain the first run
+                results[program] = Result("unclear", f"only once: {first[program].details}")
         return results
 
     def _shrink(self, suspects: Sequence[Program]) -> dict[Program, Program]:

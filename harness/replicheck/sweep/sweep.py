@@ -63,7 +63,9 @@ def run_sweep(plan: SweepPlan, folder: Path, stop: threading.Event, progress: Pr
         record.findings = sweeper.findings(folder, record.seen_before)
         record.examining_seconds = round(time.monotonic() - began, 1)
         names = [name for name in listing.names if plan.wants(name) and plan.owns(name)]
-        record.coverage = sweeper.tally.coverage(names, listing.left_out, suite.not_compared)
+        record.coverage = sweeper.tally.coverage(
+            names, suite.settings, listing.left_out, suite.not_compared
+        )
         record.programs = dict(sweeper.tally.counts)
         record.unsettled = sweeper.tally.unsettled
         record.finished = datetime.now(UTC)

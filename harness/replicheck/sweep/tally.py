@@ -26,8 +26,8 @@ class Tally:
         self.counts[result.status] += 1
         if result.status in ("agrees", "not new"):
             self.cover(program)
-        for call in program.calls:
-            self._reasons.setdefault(call.name, result.details)
+        for name in program.features:
+            self._reasons.setdefault(name, result.details)
         if result.status == "unclear" or result.status == "lost":
             alike = self._unsettled.setdefault(
                 (result.status, result.details),
@@ -37,19 +37,27 @@ class Tally:
             alike.programs = [*alike.programs, program.title][:_LISTED_PROGRAMS]
 
     def cover(self, program: Program) -> None:
-        self._covered.update(call.name for call in program.calls)
+        self._covered.update(program.features)
 
     @property
     def unsettled(self) -> list[Unsettled]:
         return list(self._unsettled.values())
 
     def coverage(
-        self, names: Sequence[str], left_out: dict[str, str], not_compared: Sequence[str]
+        self,
+        names: Sequence[str],
+        settings: Sequence[str],
+        left_out: dict[str, str],
+        not_compared: Sequence[str],
     ) -> Coverage:
+        """A setting is listed only if it was tried and never compared."""
+        lacking = [*names, *(name for name in settings if name in self._reasons)]
         unknown = "no call of it was found that the release accepts"
         return Coverage(
             covered=[name for name in names if name in self._covered],
-            not_covered={n: self._reasons.get(n, unknown) for n in names if n not in self._covered},
+            not_covered={
+                n: self._reasons.get(n, unknown) for n in lacking if n not in self._covered
+            },
             left_out=left_out,
             not_compared=list(not_compared),
         )

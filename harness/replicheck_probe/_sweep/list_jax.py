@@ -85,6 +85,8 @@ def _from_signature(name: str, short: str, function: Any) -> Iterator[Call]:
             call = _traced(name, template, inputs, arguments, [f"{parameter.name}={value}"])
             if call:
                 yield call
+    if "histogram" in name:  # ties lie on the edges of its bins, where rounding decides
+        return
     if _ORDERING.intersection(plain["primitives"]) or ".nan" in name:
         along = ["axis=0"] if any(p.name == "axis" for p in parameters) else []
         for kind in ("nan", "ties"):

@@ -1,0 +1,77 @@
+# ---- devices
+
+import os
+import random
+import types
+
+DEVICE_COUNT = int(os.environ.get("DEVICES", 2))  # virtual ones, on the CPU
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+os.environ["KERAS_BACKEND"] = "tensorflow"
+
+import numpy
+import tensorflow
+
+tensorflow.config.set_logical_device_configuration(
+    tensorflow.config.list_physical_devices("CPU")[0],
+    [tensorflow.config.LogicalDeviceConfiguration() for _ in range(DEVICE_COUNT)],
+)
+tensorflow.random.set_seed(0)
+import keras
+
+keras.utils.set_random_seed(0)
+random.seed(0)
+numpy.random.seed(0)
+
+
+def _shape(value):
+    if not isinstance(value, (list, tuple)):
+        return None if hasattr(value, "items") else tuple(getattr(value, "shape", ()))
+    shapes = set(map(_shape, value)) or {()}
+    return None if len(shapes) > 1 or None in shapes else (len(value),) + shapes.pop()
+
+
+def _record(name, value):
+    if hasattr(value, "items"):
+        for key, item in value.items():
+            _record("%s/%s" % (name, key), item)
+        return
+    if isinstance(value, (list, tuple)) and _shape(value) is None:
+        return _record(name, dict(enumerate(value)))
+    value = numpy.array(value)
+    print(name, value.shape, value.ravel()[:6], flush=True)
+
+
+device_setup = types.SimpleNamespace(
+    device_count=lambda: DEVICE_COUNT,
+    devices=lambda: ["/cpu:%d" % i for i in range(DEVICE_COUNT)],
+    record=_record,
+)
+
+
+# ---- data
+
+"""Two chunks of eight sequences, and the weights of an RNN with three units."""
+
+import numpy as np
+
+random = np.random.RandomState(0)
+CHUNKS = random.normal(size=[2, 8, 5, 2]).astype(np.float32)
+WEIGHTS = [random.normal(0, 0.4, shape).astype(np.float32) for shape in ([2, 3], [3, 3], [3])]
+
+
+# ---- main
+
+"""The state is an input of the model, so that it is split among the replicas with the batch."""
+
+import keras
+import tensorflow as tf
+
+
+with tf.distribute.MirroredStrategy(device_setup.devices()).scope():
+    inputs, before = keras.Input(CHUNKS.shape[2:]), keras.Input([3])
+    model = keras.Model([inputs, before], keras.layers.SimpleRNN(3)(inputs, initial_state=before))
+    model.set_weights(WEIGHTS)
+state = np.zeros([CHUNKS.shape[1], 3], np.float32)
+for number, chunk in enumerate(CHUNKS):
+    state = model.predict([chunk, state], len(chunk), verbose=0)
+    device_setup.record(f"chunk{number}/state", state)
