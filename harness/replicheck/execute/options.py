@@ -6,11 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 from replicheck.catalog.waivers import Quarantine
 from replicheck.execute.runtimes.base import Runtime
-from replicheck.execute.runtimes.table import RUNTIMES, RuntimeName
+from replicheck.execute.runtimes.table import RUNTIMES, ExecutorName, RuntimeName
 from replicheck.gpus import compatibility
 from replicheck.gpus.inventory import Inventory, read_inventory
 from replicheck.model.cell import Cell
@@ -18,7 +17,6 @@ from replicheck.model.expectation import DeviceKind
 from replicheck.support.errors import BadInput
 from replicheck.support.thread_pool import default_jobs
 
-ExecutorName = Literal["local", "slurm"]
 # The options that say where cells execute. A record keeps them, and a rerun command repeats them.
 PLACEMENT = ("runtime", "device_kind", "base_image", "memory", "executor")
 

@@ -6,8 +6,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, Field
 
-from replicheck.execute.options import ExecutorName
-from replicheck.execute.runtimes.table import RuntimeName
+from replicheck.execute.runtimes.table import ExecutorName, RuntimeName
 from replicheck.gpus.inventory import Card
 from replicheck.model.case_record import CaseRecord
 from replicheck.model.decision import Decision, Item, missing, status_of

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from replicheck.execute.options import ExecutorName
-from replicheck.execute.runtimes.table import RuntimeName
+from replicheck.execute.runtimes.table import ExecutorName, RuntimeName
 from replicheck.model.expectation import MAX_DEVICES, DeviceKind
 
 # What runs

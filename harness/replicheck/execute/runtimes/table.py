@@ -46,3 +46,5 @@ if TYPE_CHECKING:
     RuntimeName = str
 else:
     RuntimeName = Literal[tuple(RUNTIMES)]
+
+ExecutorName = Literal["local", "slurm"]
