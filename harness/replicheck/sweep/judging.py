@@ -83,7 +83,7 @@ def judge(program: Program, runs: Runs, refusals: re.Pattern[str]) -> Result:
     values, wanted = _comparable(program, runs["several"].values, one.values)
     floor = MeasuredTolerance.of([program.rounding], None, {})
     comparison = Comparison(values, wanted, floor, program.devices)
-    wrong = [name for name in {**wanted, **values} if name in comparison.wrong]
+    wrong = sorted(comparison.wrong, key=[*wanted, *values].index)
     if not wrong:
         if any(value.any() or (value.dtype == bool and value.size) for value in wanted.values()):
             return Result("agrees")

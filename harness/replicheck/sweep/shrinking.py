@@ -47,7 +47,8 @@ class Shrinker:
                 if not any(self._holds(program, other, self._tried[other]) for other in leading):
                     leading.append(program)
             self._examine_now(leading)
-            waiting = [program for program in waiting if program not in set(leading)]
+            examined = set(leading)
+            waiting = [program for program in waiting if program not in examined]
 
     def _examine_now(self, suspects: Sequence[Program]) -> None:
         shrunk = self._shrink(suspects)
