@@ -22,7 +22,7 @@ from replicheck.support.errors import BadInput
 from replicheck.support.paths import display_path, write_atomically
 from replicheck.support.progress import Progress
 from replicheck.sweep.plan import SweepPlan
-from replicheck.upgrade import cell_pairs, gate_decision, gate_report, gate_sweeps
+from replicheck.upgrade import cell_pairs, checkpoints, gate_decision, gate_report, gate_sweeps
 
 
 @dataclass(frozen=True)
@@ -109,11 +109,20 @@ def run_gate(plan: GatePlan, progress: Progress) -> GateResult:
         # One that is left from another gate would pass for this one's, were this one killed.
         (session.store.folder / gate_json.FILE).unlink(missing_ok=True)
         session.run(on_both)
+        of_scripts = [cell for cell in plan.cells if not isinstance(cell.workload, Case)]
+        crossing = checkpoints.cross(of_scripts, plan.stacks, session, progress)
         sweeps = [gate_sweeps.run(sweep, session, progress) for sweep in plan.sweeps]
     store, today = session.store, datetime.now(UTC).date()
     pairs = list(cell_pairs.read_pairs(store, plan.cells, *plan.stacks))
     gate = gate_decision.decide(
-        plan.stacks, plan.options.device_kind, pairs, plan.not_covered, plan.waivers, today, sweeps
+        plan.stacks,
+        plan.options.device_kind,
+        pairs,
+        {**plan.not_covered, **crossing.not_covered},
+        plan.waivers,
+        today,
+        sweeps,
+        crossing.changes,
     )
     run = store.read()
     report = gate_report.report(gate, run, {workload.name: workload for workload in plan.named})

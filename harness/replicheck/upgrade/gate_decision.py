@@ -56,12 +56,12 @@ def decide(
     waivers: Sequence[Waiver],
     today: date,
     sweeps: Sequence[Sweep] = (),
+    of_checkpoints: Sequence[CellChange] = (),
 ) -> Gate:
     valid = [waiver for waiver in waivers if today <= waiver.expires]
     never_working = _working_on_neither_side(pairs)
-    changes = [
-        _change(pair, valid) for pair in pairs if pair.cell.workload.name not in never_working
-    ]
+    changes = [_change(pair) for pair in pairs if pair.cell.workload.name not in never_working]
+    changes = [_with_waiver(change, valid) for change in (*changes, *of_checkpoints)]
     uncompared = {r.cell.workload.name: r.change.uncompared for r in pairs if r.change.uncompared}
     sweeps = [_with_waivers(sweep, valid) for sweep in sweeps]
     used = [change.waiver for change in changes]
@@ -120,11 +120,16 @@ def _entry(stack: Stack) -> StackEntry:
     return StackEntry(reference=stack.reference, stack=stack.name, forced=forced)
 
 
-def _change(pair: CellPair, waivers: Sequence[Waiver]) -> CellChange:
+def _with_waiver(change: CellChange, waivers: Sequence[Waiver]) -> CellChange:
+    """A waiver accepts a known harm. It cannot stand in for evidence that is missing."""
+    covering = (w for w in waivers if w.covers(change.case, change.variant, change.devices))
+    waiver = next(covering, None) if change.kind == "regressed" else None
+    return change.model_copy(update={"waiver": waiver})
+
+
+def _change(pair: CellPair) -> CellChange:
     cell, kind = pair.cell, pair.change.kind
     variant = REFERENCE if cell.is_reference else cell.variant
-    # A waiver accepts a known harm. It cannot stand in for evidence that is missing.
-    covering = (w for w in waivers if w.covers(cell.workload.name, variant, cell.devices))
     blamed = pair.before if pair.change.is_about_baseline else pair.after
     return CellChange(
         case=cell.workload.name,
@@ -137,7 +142,6 @@ def _change(pair: CellPair, waivers: Sequence[Waiver]) -> CellChange:
         rerun=blamed.rerun,
         stack=blamed.stack,
         matches=pair.after.matches,
-        waiver=next(covering, None) if kind == "regressed" else None,
     )
 
 
