@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 REFERENCE = "reference"
 # The one variant of a user's script.
 SCRIPT = "script"
+# What a gate, and a waiver, call the loading of a script's checkpoints on the candidate.
+CHECKPOINT = "checkpoint"
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,14 @@ class Workload(ABC):
     @abstractmethod
     def probe_request(self, variant: str, folder: PurePath) -> dict[str, object]:
         """The keys of request.json that say what to run. The cell sees its folder at `folder`."""
+
+    def for_run(self, stack: str, command: str | None) -> Workload:
+        """Itself as it runs on this stack in this command, if its cells run one at a time."""
+        return self
+
+    def without_extras(self, evidence: Evidence) -> Workload | None:
+        """Itself with nothing after its own end, if an execution crashed or hung in such work."""
+        return None
 
     @property
     def framework(self) -> Framework | None:

@@ -133,6 +133,8 @@ class Cell:
             self.values.save(self.host.path("values.npz"))
             self.host.write("report.json", report)
             status = 0
+            if kind != "error":
+                self._workload.after_report()
             if kind == "raised" and error is not None and self.host.has("keys"):
                 self._debug(error)
             if "rank" in self.request:

@@ -40,6 +40,9 @@ class Workload(abc.ABC):
         """Returns what to add to report.json."""
         return {}
 
+    def after_report(self) -> None:  # noqa: B027 (an optional hook)
+        """Does work that must not change the report, such as the devices that were used."""
+
 
 class CaseWorkload(Workload):
     """One variant of a case. Its case.toml names the framework."""
