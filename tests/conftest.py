@@ -39,6 +39,8 @@ def worker_group(item):
     fixtures = getattr(item, "fixturenames", ())
     if item.get_closest_marker("containers") or "core_run" in fixtures:
         return "shared"
+    if "teams_cache" in fixtures:
+        return "teams"
     if "nights" in fixtures:
         return "nights"
     if item.path.stem in ("test_slurm", "test_stacks"):

@@ -1,5 +1,6 @@
 """A package index on loopback, with wheels that hold metadata and one empty module."""
 
+import base64
 import contextlib
 import functools
 import hashlib
@@ -46,6 +47,20 @@ class Index:
 
 
 class _Handler(http.server.SimpleHTTPRequestHandler):
+    def __init__(self, *arguments, login, **options):
+        self.login = login
+        super().__init__(*arguments, **options)
+
+    def send_head(self):
+        wanted = self.login and f"Basic {base64.b64encode(self.login.encode()).decode()}"
+        if wanted and self.headers.get("Authorization") != wanted:
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="index"')
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+            return None
+        return super().send_head()
+
     def end_headers(self):
         self.send_header("Cache-Control", "no-store")  # a test publishes between two commands
         super().end_headers()
@@ -55,9 +70,10 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serve(folder):
+def serve(folder, login=None):
+    """With `login`, as USER:PASSWORD, it answers no request without that."""
     folder.mkdir()
-    handler = functools.partial(_Handler, directory=folder)
+    handler = functools.partial(_Handler, directory=folder, login=login)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:

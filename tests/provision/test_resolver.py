@@ -94,10 +94,11 @@ def test_a_pin_on_an_interpreter_gives_a_stack_of_its_own():
         ("tensorflow-cpu==2.22.0\nkeras==3.7.0", "depends on keras>=3.12.0"),
         ("keras=3", "no such comparison operator"),
         ("-r gone.txt", "gone.txt"),
-        ("-e .", "names a folder"),
+        ("-e .", "no folder with a package"),
     ],
 )
-def test_a_file_that_cannot_be_resolved_shows_why(tmp_path, text, words):
+def test_a_file_that_cannot_be_resolved_shows_why(tmp_path, monkeypatch, text, words):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "r.txt").write_text(text)
     with pytest.raises(BadInput, match=r"r\.txt: cannot be resolved") as refusal:
         resolved(tmp_path / "r.txt")

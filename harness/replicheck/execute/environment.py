@@ -31,11 +31,13 @@ def environment(
     scratch: PurePath,
     probe: PurePath,
     home: PurePath | None = None,
+    own_packages: PurePath | None = None,
 ) -> dict[str, str]:
     """The cell's environment variables.
 
     The paths are as the cell sees them. `probe` is a folder that holds the probe alone, and `home`
-    takes the place of the user's home for a workload that uses that.
+    takes the place of the user's home for a workload that uses that. `own_packages` is the folder
+    in which those of the stack's project are built.
     """
     variables = inherited() | {
         "PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin",
@@ -58,6 +60,10 @@ def environment(
         "JAX_PLATFORMS": "cpu",
         "CUDA_VISIBLE_DEVICES": ",".join(lease.uuids),
     }
+    if own_packages:
+        del variables["PYTHONNOUSERSITE"]
+        variables["PYTHONUSERBASE"] = str(own_packages)
+        variables["PATH"] = variables["PATH"].replace(":", f":{own_packages / 'bin'}:", 1)
     workload = cell.workload
     if workload.framework:  # otherwise the script, the user's shell or keras.json chooses
         variables["KERAS_BACKEND"] = workload.framework.backend

@@ -86,7 +86,8 @@ class Stack:
     unavailable: str | None = None
     gpu: GpuBuild | None = None  # set when the lock is a GPU lock
     recipe: Recipe | None = None  # set when it comes from a stack.toml
-    python_flag: str | None = None  # the `--python` that a requirements file was resolved for
+    python_flag: str | None = None  # the `--python` that a project's file was read for
+    notes: tuple[str, ...] = ()  # what the user should know about how that file was read
     kernels: Kernels = field(default_factory=dict)  # of those of its packages that have been read
 
     @property

@@ -110,7 +110,7 @@ def _package_lists(prefix: Path, lock: Lock) -> Iterator[tuple[str, FileSizes]]:
         canonicalize_name(folder.stem.rpartition("-")[0]): folder
         for folder in (prefix / site).glob("*.dist-info")
     }
-    for release in lock.pypi:
+    for release in lock.releases:
         wanted = prefix / site / f"{release.name}-{release.version}.dist-info"
         folder = installed.get(canonicalize_name(release.name), wanted)
         yield site, package_files.of_wheel(folder / "RECORD")

@@ -6,7 +6,6 @@ ends a download at once.
 
 import hashlib
 import json
-import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,14 +14,13 @@ from typing import Any
 import pypi_simple
 import requests
 
-from replicheck.provision import conda, releases
+from replicheck.provision import conda, credentials, releases
 from replicheck.provision.archive import Archive, LockedFile
 from replicheck.support.errors import MachineError
 
 _DOWNLOADS_AT_ONCE = 4
 _ATTEMPTS = 3
 _TIMEOUT_SECONDS = 60
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 
 
 def fetch(folder: str, files: list[dict[str, Any]], answer: str) -> None:
@@ -45,7 +43,7 @@ def _try_to_fetch(archive: Archive, file: LockedFile) -> str | None:
         except (MachineError, OSError, ValueError) as error:
             reason = str(error)
             break
-    return f"{file.name}: {_CREDENTIALS.sub('', reason)}"
+    return f"{file.name}: {credentials.hidden(reason)}"
 
 
 def _url(client: pypi_simple.PyPISimple, file: LockedFile) -> str:

@@ -15,6 +15,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from replicheck.model.lock import CondaFile
+from replicheck.provision import credentials
 from replicheck.provision.archive import Archive, LockedFile
 from replicheck.support import paths
 from replicheck.support.cancellation import Stopped, kill_group
@@ -24,26 +25,42 @@ _KEPT_CHARACTERS = 2000
 # 30 MB each in every stack, and only for programs that embed Python: from 3.10 it is static.
 _FOR_EMBEDDING = ("lib/libpython3.1[0-9].so*", "lib/libpython*.a", "lib/python3.?/config*/*.a")
 _FOR_EMBEDDING_PATTERN = re.compile("|".join(map(fnmatch.translate, _FOR_EMBEDDING)))
+# These would point a tool at the user's own repository or environment, or contradict our flags.
+_NOT_INHERITED = re.compile(
+    r"PYTHON(PATH|HOME)|GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX)"
+    r"|UV_(LOCKED|FROZEN|PROJECT|PROJECT_ENVIRONMENT|WORKING_DIR\w*|NO_EDITABLE)"
+)
+# With no compiler, an old source release builds the same pure Python on every machine.
+NO_COMPILER: Mapping[str, str] = {"CC": "/nonexistent"}
 
 
 class CallFailed(MachineError):
-    """A child process failed. `output` is the end of what it printed."""
+    """A child process failed. `output` is what it printed, shortened and without credentials."""
 
     def __init__(self, doing: str, output: str) -> None:
         super().__init__(f"{doing} failed: {output}")
         self.output = output
 
 
+def inherited() -> dict[str, str]:
+    """Returns the user's variables that a tool may see."""
+    return {k: v for k, v in os.environ.items() if not _NOT_INHERITED.fullmatch(k)}
+
+
 def call(
-    doing: str, command: Sequence[str | Path], stop: threading.Event, *, check: bool = True
-) -> None:
-    """Runs a command, and with `check` raises CallFailed if it fails.
+    doing: str,
+    command: Sequence[str | Path],
+    stop: threading.Event,
+    *,
+    check: bool = True,
+    variables: Mapping[str, str] = NO_COMPILER,
+) -> str:
+    """Runs a command and returns its output. With `check` it raises CallFailed if that fails.
 
     `doing` names the step in that message, as in "installing packages".
     """
-    environment = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
-    # With no compiler, an old source release builds the same pure Python on every machine.
-    environment |= {"CC": "/nonexistent", "PYTHONNOUSERSITE": "1", "NO_COLOR": "1"}
+    environment = {**inherited(), "PYTHONNOUSERSITE": "1", "NO_COLOR": "1", **variables}
+    paths.cache().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         child = subprocess.Popen(
             command,
@@ -61,9 +78,19 @@ def call(
                 time.sleep(0.02)
         finally:
             kill_group(child)
-        if check and child.returncode:
-            output.seek(0)
-            raise CallFailed(doing, output.read().strip()[-_KEPT_CHARACTERS:])
+        output.seek(0)
+        printed = credentials.hidden(output.read().strip())
+    if check and child.returncode:
+        raise CallFailed(doing, _shortened(printed))
+    return printed
+
+
+def _shortened(output: str) -> str:
+    """Keeps the start, where uv names the package, and the end, where a build gives its reason."""
+    if len(output) <= _KEPT_CHARACTERS:
+        return output
+    start = _KEPT_CHARACTERS // 5
+    return f"{output[:start]}\n...\n{output[start - _KEPT_CHARACTERS :]}"
 
 
 def downloads() -> Path:
@@ -71,10 +98,15 @@ def downloads() -> Path:
     return paths.cache() / "downloads"
 
 
-def uv(doing: str, arguments: Sequence[str | Path], stop: threading.Event) -> None:
+def uv(
+    doing: str,
+    arguments: Sequence[str | Path],
+    stop: threading.Event,
+    variables: Mapping[str, str] = NO_COMPILER,
+) -> str:
     """Runs uv with replicheck's own cache."""
     options = ["--cache-dir", str(downloads() / "uv"), "--no-python-downloads", "--quiet"]
-    call(doing, [find_uv_bin(), *arguments, *options], stop)
+    return call(doing, [find_uv_bin(), *arguments, *options], stop, variables=variables)
 
 
 def build_isolation(installed: Collection[str]) -> list[str]:
@@ -94,7 +126,11 @@ def module(
 
 def conda(doing: str, action: str, request: Mapping[str, object], stop: threading.Event) -> None:
     """Runs an action of `provision.conda`, "solve" or "install", as a child process."""
-    module(doing, "provision.conda", action, {**request, "cache": str(downloads() / "conda")}, stop)
+    # In a file: it may hold credentials, and be too long for a command line.
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        json.dump({**request, "cache": str(downloads() / "conda")}, file)
+        file.flush()
+        call(doing, [sys.executable, "-m", "replicheck.provision.conda", action, file.name], stop)
 
 
 def install_conda(
@@ -109,7 +145,8 @@ def install_conda(
     if archive:
         for entry, file in zip(entries, files, strict=True):
             entry["archived"] = archive.path(LockedFile.of_conda(file)).as_uri()
-    request = {"files": entries, "into": str(into), "final": str(final)}
+    logins = credentials.conda_logins(file.channel_url for file in files if file.channel_url)
+    request = {"files": entries, "into": str(into), "final": str(final), "logins": logins}
     conda("installing the interpreter", "install", request, stop)
     for pattern in _FOR_EMBEDDING:
         for library in list(into.glob(pattern)):

@@ -22,7 +22,7 @@ from replicheck.model.kernels import (
     write_kernels,
 )
 from replicheck.model.lock import Lock, PypiRelease
-from replicheck.provision import installers, prefix
+from replicheck.provision import installers, prefix, sources
 from replicheck.provision.fat_binaries import fat_binaries, group_of
 from replicheck.support import digests, paths
 from replicheck.support.cancellation import Stopped, file_lock
@@ -99,14 +99,12 @@ def _read_release(
         tempfile.TemporaryDirectory(dir=paths.cache(), prefix=".kernels-") as name,
     ):
         folder = Path(name)
-        (folder / "requirements.txt").write_text(release.requirement, encoding="utf-8")
         arguments: list[str | Path] = [
-            *("pip", "install", "--target", folder / "files", "-r", folder / "requirements.txt"),
-            *("--require-hashes", "--no-deps", "--only-binary", ":all:"),
+            *("--target", folder / "files", "--only-binary", ":all:"),
             *("--python", sys.executable, "--python-version", python),
             *("--python-platform", "x86_64-manylinux_2_28"),
         ]
-        installers.uv(f"downloading {pin_of(release)}", arguments, stop)
+        sources.install(f"downloading {pin_of(release)}", [release], arguments, stop)
         groups: set[KernelGroup] = set()
         for library in (folder / "files").rglob("*.so*"):
             if stop.is_set():

@@ -1,20 +1,23 @@
-"""Solves a stack's recipe into a lock: the only place where a solver runs."""
+"""Runs the solvers, and solves a stack's recipe into a lock."""
 
+import contextlib
 import json
 import re
 import tempfile
 import threading
 import tomllib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from replicheck.catalog.interpreter import distributions
-from replicheck.model.lock import CondaFile, Lock, PypiRelease
+from replicheck.model.expectation import DeviceKind
+from replicheck.model.lock import CondaFile, GitRelease, Lock, PypiRelease
 from replicheck.model.stack import Recipe, host_platform
 from replicheck.model.versions import package_name
-from replicheck.provision import installers
+from replicheck.provision import credentials, installers, sources
 from replicheck.provision.prefix import in_use, install_interpreter
 from replicheck.support.errors import MachineError
 
@@ -24,21 +27,90 @@ _UV_PLATFORMS = {
     "linux-aarch64": "aarch64-manylinux_2_28",
     "osx-arm64": "aarch64-apple-darwin",
 }
-
-
 _NETWORK = re.compile(
     r"Failed to (fetch|download)|Request failed|error sending request|os error 28"
 )
 
 
-_INDEX_ALONE = (
-    ", and a stack takes releases from the index alone; "
-    "leave it out, or install the file and name that interpreter"
-)
-
-
 class Unsolvable(MachineError):
     """The requirements cannot be solved. The message is the solver's reason."""
+
+
+@dataclass(frozen=True)
+class Workbench:
+    """A temporary folder with an interpreter, which uv needs to read source releases."""
+
+    folder: Path
+    from_conda: Mapping[str, str]  # the Python packages that came with the interpreter
+    stop: threading.Event
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "prefix/bin/python"
+
+    def listing(self, name: str, lines: Iterable[str]) -> Path:
+        """Writes a file of requirements."""
+        (self.folder / name).write_text("\n".join(lines), encoding="utf-8")
+        return self.folder / name
+
+    def compile(
+        self,
+        arguments: Sequence[str | Path],
+        platform: str,
+        prefer: Sequence[PypiRelease] = (),
+        variables: Mapping[str, str] = installers.NO_COMPILER,
+    ) -> list[dict[str, Any]]:
+        """Has uv solve, and returns the packages of its pylock.toml, whose place is `folder`."""
+        answer = self.folder / _UV_LOCK_FILE
+        # uv keeps to the versions in the file that it is about to write.
+        preferred = [
+            f'[[packages]]\nname="{r.name}"\nversion="{r.version}"'
+            + (f'\nindex="{index.url}"' if (index := sources.searched(r)) else "")
+            for r in prefer
+        ]
+        answer.unlink(missing_ok=True)
+        if preferred:
+            self.listing(_UV_LOCK_FILE, ['lock-version="1.0"', 'created-by="uv"', *preferred])
+        self.compile_to(answer, arguments, platform, variables)
+        return list(tomllib.loads(answer.read_text(encoding="utf-8")).get("packages", []))
+
+    def compile_to(
+        self,
+        answer: Path,
+        arguments: Sequence[str | Path],
+        platform: str,
+        variables: Mapping[str, str],
+    ) -> None:
+        """Has uv solve into a file, whose name gives its format."""
+        target: list[str | Path] = [
+            *("--python", self.python, "--python-platform", _UV_PLATFORMS[platform]),
+            *("--output-file", answer),
+        ]
+        with solver_errors():
+            doing = f"solving requirements for {platform}"
+            installers.uv(doing, ["pip", "compile", *arguments, *target], self.stop, variables)
+
+
+@contextlib.contextmanager
+def solver_errors() -> Iterator[None]:
+    """Turns a tool's failure into Unsolvable, unless the network or the disk is at fault."""
+    try:
+        yield
+    except installers.CallFailed as error:
+        if _NETWORK.search(error.output):
+            raise
+        noise = r"error: |No solution found when \w+ dependencies|cause: "
+        raise Unsolvable(" ".join(re.sub(noise, "", error.output).split())) from None
+
+
+@contextlib.contextmanager
+def workbench(conda: Sequence[CondaFile], stop: threading.Event) -> Iterator[Workbench]:
+    with in_use(installers.downloads()), tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch).resolve()
+        install_interpreter(conda, folder / "prefix", folder / "prefix", stop)
+        yield Workbench(
+            folder, distributions(folder.glob("prefix/lib/python*/site-packages")), stop
+        )
 
 
 def solve(
@@ -47,94 +119,77 @@ def solve(
     *,
     conda: tuple[CondaFile, ...] | None = None,
     prefer: Sequence[PypiRelease] = (),
-    file: Path | None = None,
 ) -> Lock:
     """Solves the recipe's conda and PyPI packages into a lock.
 
     `conda` is an interpreter that is already solved for this host. The versions in `prefer` are
-    kept where they can be. `file` replaces the recipe's requirements.
+    kept where they can be.
     """
-    with in_use(installers.downloads()), tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        # uv needs an interpreter that runs here, to read the metadata of source releases.
-        local = conda or _solve_conda(recipe, host_platform(), folder, stop)
-        is_local = recipe.platform == host_platform()
-        conda = local if is_local else _solve_conda(recipe, recipe.platform, folder, stop)
-        prefix = folder / "prefix"
-        install_interpreter(local, prefix, prefix, stop)
-        from_conda = distributions(prefix.glob("lib/python*/site-packages"))
-        # uv keeps to the versions in the file that it is about to write.
-        preferred = "".join(
-            f'[[packages]]\nname="{r.name}"\nversion="{r.version}"\n' for r in prefer
-        )
-        if preferred:
-            (folder / _UV_LOCK_FILE).write_text(f'lock-version="1.0"\ncreated-by="uv"\n{preferred}')
-        pypi = _solve_pypi(recipe, file, prefix, from_conda, stop)
-    conda_versions = dict(file.file.rsplit("-", 2)[:2] for file in conda)
-    packages = {"python": conda_versions["python"]}
-    packages |= {name: conda_versions.get(name, version) for name, version in from_conda.items()}
-    packages |= {package_name(release.name): release.version for release in pypi}
-    return Lock(
-        format=1,
-        inputs=recipe.digest,
-        packages=dict(sorted(packages.items())),
-        conda=conda,
-        pypi=pypi,
-    )
-
-
-def _solve_conda(
-    recipe: Recipe, platform: str, folder: Path, stop: threading.Event
-) -> tuple[CondaFile, ...]:
-    answer = folder / "conda.json"
     specs = [f"python={recipe.python}", *recipe.conda]
-    request = {"platform": platform, "specs": specs, "answer": str(answer)}
-    installers.conda(f"solving conda packages for {platform}", "solve", request, stop)
-    return tuple(CondaFile(**file) for file in json.loads(answer.read_bytes()))
+    local = conda or solve_conda(specs, host_platform(), stop)
+    is_local = recipe.platform == host_platform()
+    conda = local if is_local else solve_conda(specs, recipe.platform, stop)
+    with workbench(local, stop) as bench:
+        arguments: list[str | Path] = [
+            bench.listing("requirements.in", recipe.requirements),
+            *("--overrides", bench.listing("overrides.txt", recipe.overrides)),
+            *("--excludes", bench.listing("excludes.txt", bench.from_conda)),
+            *installers.build_isolation(bench.from_conda),
+        ]
+        if recipe.exclude_newer:
+            arguments += ["--exclude-newer", f"{recipe.exclude_newer}T23:59:59Z"]
+        pypi = tuple(map(_release, bench.compile(arguments, recipe.platform, prefer)))
+    packages = versions(conda, bench.from_conda, pypi)
+    return Lock(format=1, inputs=recipe.digest, packages=packages, conda=conda, pypi=pypi)
 
 
-def _solve_pypi(
-    recipe: Recipe,
-    file: Path | None,
-    prefix: Path,
-    from_conda: Collection[str],
+def versions(
+    conda: Sequence[CondaFile],
+    from_conda: Mapping[str, str],
+    releases: Iterable[PypiRelease | GitRelease],
+) -> dict[str, str]:
+    """Returns the versions of Python and of its packages."""
+    of_files = {file.name: file.version for file in conda}
+    packages = {"python": of_files["python"]}
+    packages |= {name: of_files.get(name, version) for name, version in from_conda.items()}
+    packages |= {package_name(release.name): release.version for release in releases}
+    return dict(sorted(packages.items()))
+
+
+def solve_conda(
+    specs: Sequence[str],
+    platform: str,
     stop: threading.Event,
-) -> tuple[PypiRelease, ...]:
-    folder = prefix.parent
+    *,
+    channels: Sequence[str] = (),
+    prefer: Sequence[CondaFile] = (),
+    host: DeviceKind | None = None,
+) -> tuple[CondaFile, ...]:
+    """Solves conda packages: for the oldest system that a lock serves, or with `host` for this."""
+    with in_use(installers.downloads()), tempfile.NamedTemporaryFile() as answer:
+        request = {
+            "platform": platform,
+            "specs": specs,
+            "channels": channels,
+            "prefer": [file.file for file in prefer],
+            "host": host,
+            "logins": credentials.conda_logins(channels),
+            "answer": answer.name,
+        }
+        installers.conda(f"solving conda packages for {platform}", "solve", request, stop)
+        files = json.loads(answer.read())
+    if lacking := [file["file"] for file in files if not file["sha256"]]:
+        raise MachineError(f"the conda channel gives no sha256 for {lacking[0]}")
+    return tuple(CondaFile(**file) for file in files)
 
-    def listing(name: str, lines: Iterable[str]) -> Path:
-        (folder / name).write_text("\n".join(lines), encoding="utf-8")
-        return folder / name
 
-    answer = folder / _UV_LOCK_FILE
-    arguments: list[str | Path] = [
-        *("pip", "compile", file or listing("requirements.in", recipe.requirements)),
-        *("--overrides", listing("overrides.txt", recipe.overrides)),
-        *("--excludes", listing("excludes.txt", from_conda)),
-        *("--python", prefix / "bin/python", "--python-platform", _UV_PLATFORMS[recipe.platform]),
-        *("--output-file", answer),
-        *installers.build_isolation(from_conda),
-    ]
-    if recipe.exclude_newer:
-        arguments += ["--exclude-newer", f"{recipe.exclude_newer}T23:59:59Z"]
-    try:
-        installers.uv(f"solving requirements for {recipe.platform}", arguments, stop)
-    except installers.CallFailed as error:
-        if _NETWORK.search(error.output):
-            raise
-        if "does not appear to be a Python project" in error.output:
-            raise Unsolvable(f"a line such as `-e .` names a folder{_INDEX_ALONE}") from None
-        reason = re.sub(
-            r"error: |No solution found when \w+ dependencies|cause: ", "", error.output
-        )
-        raise Unsolvable(" ".join(reason.split())) from None
-    packages = tomllib.loads(answer.read_text(encoding="utf-8")).get("packages", [])
-    return tuple(_release(package) for package in packages)
+def file_name(url: str) -> str:
+    return unquote(urlsplit(url).path.rsplit("/", 1)[-1])
 
 
 def _release(package: dict[str, Any]) -> PypiRelease:
     if package.keys() & {"vcs", "directory", "archive"}:
-        raise Unsolvable(f"{package['name']} comes from a URL or a folder{_INDEX_ALONE}")
+        raise Unsolvable(f"{package['name']} comes from a URL or a folder, not from the index")
     files = package.get("wheels") or [package["sdist"]]
     if not all("url" in file and "sha256" in file.get("hashes", {}) for file in files):
         raise MachineError(f"the package index gives no sha256 for {package['name']}")
@@ -142,8 +197,5 @@ def _release(package: dict[str, Any]) -> PypiRelease:
         name=package["name"],
         version=package["version"],
         size=max(file.get("size", 0) for file in files),
-        files={
-            unquote(urlsplit(file["url"]).path.rsplit("/", 1)[-1]): file["hashes"]["sha256"]
-            for file in files
-        },
+        files={file_name(file["url"]): file["hashes"]["sha256"] for file in files},
     )

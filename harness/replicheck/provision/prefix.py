@@ -14,7 +14,15 @@ from pathlib import Path
 
 from replicheck.model.lock import CondaFile, Lock, write_lock
 from replicheck.model.stack import Stack
-from replicheck.provision import archive, bytecode, damage, downloads, installers, manifest
+from replicheck.provision import (
+    archive,
+    bytecode,
+    damage,
+    downloads,
+    installers,
+    manifest,
+    sources,
+)
 from replicheck.provision.archive import Archive
 from replicheck.support import paths
 from replicheck.support.cancellation import Stopped, file_lock
@@ -156,16 +164,7 @@ def _install(lock: Lock, prefix: Path, source: Archive | None, stop: threading.E
         python = draft / "bin/python"
         install_interpreter(lock.conda, draft, prefix, stop, source)
         downloads.remove_damaged_wheels(lock.pypi, stop)
-        requirements = Path(folder) / "requirements.txt"
-        requirements.write_text("\n".join(r.requirement for r in lock.pypi), encoding="utf-8")
-        from_conda = [file.file.rsplit("-", 2)[0] for file in lock.conda]
-        options = ("--require-hashes", "--no-deps", *installers.build_isolation(from_conda))
-        where = source.uv_options(lock) if source else ()
-        installers.uv(
-            "installing packages",
-            ["pip", "install", "--python", python, "-r", requirements, *options, *where],
-            stop,
-        )
+        sources.install_lock(lock, python, source, stop)
         donors = [path for path in prefixes().iterdir() if DRAFT not in path.name]
         bytecode.compile_prefix(draft, donors, stop)
         write_lock(draft / manifest.LOCK, lock)

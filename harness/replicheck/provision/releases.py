@@ -6,6 +6,7 @@ import pypi_simple
 import requests
 from packaging.version import InvalidVersion, Version
 
+from replicheck.provision import credentials
 from replicheck.support.errors import BadInput, MachineError
 
 
@@ -23,7 +24,8 @@ def _fetch_releases(package: str) -> dict[Version, bool]:
     except pypi_simple.NoSuchProjectError:
         raise BadInput(f'--package: the index has no package "{package}"') from None
     except (requests.RequestException, ValueError) as error:
-        raise MachineError(f"the releases of {package} could not be listed: {error}") from None
+        reason = credentials.hidden(str(error))
+        raise MachineError(f"the releases of {package} could not be listed: {reason}") from None
     yanked: dict[Version, bool] = {}
     for file in files:
         try:

@@ -1,27 +1,24 @@
-"""Every form of stack reference: a name, a requirements file or an interpreter, and pins on any."""
+"""Every form of stack reference: a name, a project's file or an interpreter, and pins on any."""
 
-import contextlib
 import dataclasses
-import hashlib
 import os
 import re
 import threading
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 
-from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from replicheck.catalog.catalog import Catalog
 from replicheck.catalog.interpreter import existing_interpreter, frozen
 from replicheck.model.expectation import DeviceKind
 from replicheck.model.frameworks import FRAMEWORK_PACKAGES
-from replicheck.model.lock import Lock, read_lock, write_lock
-from replicheck.model.stack import Recipe, Stack, host_platform, python_version
+from replicheck.model.lock import Lock
+from replicheck.model.stack import Stack, python_version
 from replicheck.model.versions import package_name
-from replicheck.provision import installers, latest, locking, prefix
-from replicheck.support.cancellation import file_lock
-from replicheck.support.errors import BadInput, MachineError
+from replicheck.provision import latest, locking, pinning
+from replicheck.provision.projects import reference as project_reference
+from replicheck.provision.projects.reference import Choice, ProjectFile
+from replicheck.support.errors import BadInput, MachineError, unknown_name
 
 LATEST = "latest"
 
@@ -40,10 +37,20 @@ class Unresolvable(BadInput):
 class Resolver:
     """Turns what `--stack` takes into stacks, and solves a lock where none exists."""
 
-    def __init__(self, catalog: Catalog, kind: DeviceKind, python: str | None = None) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        kind: DeviceKind,
+        python: str | None = None,
+        extras: Iterable[str] = (),
+        groups: Iterable[str] = (),
+    ) -> None:
+        """`extras` and `groups` apply to each project's file that has them. One must."""
         self.catalog = catalog
         self._kind: DeviceKind = kind
         self._python = python
+        self._wished = Choice.of(extras, groups)
+        self._offered: Choice | None = None  # by all the projects' files that were read
         self._stacks: dict[str, Stack] = {}
         # Callers that catch signals put their own event here.
         self.stop = threading.Event()
@@ -57,7 +64,13 @@ class Resolver:
         """Resolves each reference into a stack."""
         stacks = [self._resolve(reference) for reference in references]
         if self._python and not any(stack.python_flag for stack in stacks):
-            raise BadInput("--python: is for a requirements file, and no stack here is one")
+            raise BadInput(
+                "--python: is for a requirements file or a lock file, and no stack here is one"
+            )
+        for kind, name, valid in self._wished.not_in(self._offered or Choice()):
+            if self._offered is None:
+                raise BadInput(f"--{kind}: is for a project's file, and no stack here is one")
+            raise BadInput(f"--{kind}: {unknown_name(kind, name, valid)}")
         return stacks
 
     def _resolve(self, reference: str) -> Stack:
@@ -73,22 +86,24 @@ class Resolver:
         return self._stacks[reference]
 
     def _without_pins(self, reference: str) -> Stack:
-        path = Path(os.path.expanduser(reference))
         if reference == LATEST and not self.catalog.has_stack(LATEST):
             return self._latest(self.catalog.stack("current", self._kind))
-        is_path = "/" in reference or path.suffix in (".txt", ".in") or os.path.isfile(path)
-        if self.catalog.has_stack(reference) or not is_path:
-            return self.catalog.stack(reference, self._kind)
-        if not os.path.exists(path):
-            raise BadInput(f"{reference}: no such requirements file or interpreter")
-        if path.is_dir():
-            raise BadInput(f"{reference}: is a folder; name a requirements file or a bin/python")
-        # Not by the execute bit alone, which every file has on some mounts.
-        if os.access(path, os.X_OK) and path.suffix not in (".txt", ".in", ".lock"):
-            return existing_interpreter(reference)
-        lock = self._solve_file(reference, path.absolute(), self._python)
-        name = f"requirements-{lock.digest[:8]}"
-        return Stack(name, reference, None, lock.packages, lock, python_flag=self._python)
+        if not self.catalog.has_stack(reference):
+            if file := project_reference.parse(reference):
+                return self._of_project(file)
+            if "/" in reference or os.path.isfile(reference):
+                return existing_interpreter(reference)
+        return self.catalog.stack(reference, self._kind)
+
+    def _of_project(self, file: ProjectFile) -> Stack:
+        """Reads a project's file. It is never cached: it may leave versions open."""
+        from replicheck.provision.projects import formats  # slow to import
+
+        stack, offered = formats.read_stack(
+            file, self._wished, self._python, self._kind, self.catalog, self.stop
+        )
+        self._offered = offered | (self._offered or Choice())
+        return stack
 
     def _latest(self, base: Stack, ceilings: Mapping[str, str] | None = None) -> Stack:
         """The base, with the newest framework releases that resolve together.
@@ -129,7 +144,7 @@ class Resolver:
             choices[name] = latest.candidates(listed, locked, ceiling) or [ceiling]
 
         def solve(ranges: Mapping[str, str]) -> Lock:
-            recipe = _with_ranges(base.recipe or _loosened(lock), ranges)
+            recipe = pinning.with_ranges(base.recipe or pinning.loosened(lock), ranges)
             return locking.solve(recipe, self.stop, conda=lock.conda, prefer=lock.pypi)
 
         pins, reasons = latest.newest_together(choices, solve)
@@ -153,19 +168,6 @@ class Resolver:
         (stack,) = Resolver(self.catalog, self._kind, python).stacks(reference)
         return dataclasses.replace(stack, name=name, alias=alias)
 
-    def _solve_file(self, label: str, requirements: Path, python: str | None) -> Lock:
-        """Solves a requirements file. It is never cached: it may leave versions open."""
-        newest = self.catalog.stack_folder("jax", "--python")
-        recipe = _recipe(python or newest.spec.python, ())
-        locked = newest.resolve(host_platform(), "cpu").lock
-        conda = locked.conda if locked and recipe.python == newest.spec.python else None
-        try:
-            return locking.solve(recipe, self.stop, conda=conda, file=requirements)
-        except locking.Unsolvable as error:
-            raise BadInput(
-                f"{label}: cannot be resolved for Python {recipe.python}: {error}"
-            ) from None
-
     def with_pins(self, base: Stack, pins: Mapping[str, str], *, may_force: bool = True) -> Stack:
         """The base with these releases in it. Other packages keep their versions if they can."""
         words = "".join(f"+{name}=={version}" for name, version in pins.items())
@@ -180,109 +182,26 @@ class Resolver:
             return named
         lock = base.lock or self._lock_of_interpreter(base)
         ranges = {name: f"=={version}" for name, version in pins.items()}
-        recipe = _with_ranges(base.recipe or _loosened(lock), ranges)
+        recipe = pinning.with_ranges(base.recipe or pinning.loosened(lock), ranges)
         try:
-            solved = self._cached_solution(lock, recipe, pins, may_force)
+            solved = pinning.solve(lock, recipe, pins, may_force, self.stop)
         except locking.Unsolvable as error:
             raise Unresolvable(named.reference, f"cannot be resolved: {error}") from None
         for name, version in pins.items():
-            if Version(solved.packages[name]) != Version(version):
+            if Version(solved.packages.get(name, "0")) != Version(version):
                 raise Unresolvable(
                     named.reference, f"{name} comes from conda, and cannot be replaced"
                 )
         return dataclasses.replace(named, packages=solved.packages, lock=solved, recipe=recipe)
 
-    def _solve_pins(
-        self, base: Lock, recipe: Recipe, pins: Mapping[str, str], may_force: bool
-    ) -> Lock:
-        """Solves the recipe. If the pins conflict with a requirement, it forces them if it may."""
-        try:
-            return locking.solve(recipe, self.stop, conda=base.conda, prefer=base.pypi)
-        except locking.Unsolvable as conflict:
-            if not may_force:
-                raise
-            overrides = (*recipe.overrides, *(r for r in recipe.requirements if _name(r) in pins))
-            forcing = recipe.model_copy(update={"overrides": overrides})
-            lock = locking.solve(forcing, self.stop, conda=base.conda, prefer=base.pypi)
-            return lock.model_copy(update={"forced": str(conflict)})
-
-    def _cached_solution(
-        self, base: Lock, recipe: Recipe, pins: Mapping[str, str], may_force: bool
-    ) -> Lock:
-        """Solves once and caches the lock, so that a rerun gets the same stack offline."""
-        key = hashlib.sha256(f"{base.digest} {recipe.digest}".encode()).hexdigest()[:24]
-        path = installers.downloads() / "solved" / f"{key}.lock.json"
-        with (
-            prefix.in_use(installers.downloads()),
-            file_lock(prefix.lock_file(f"{key}.solve"), self.stop),
-        ):
-            with contextlib.suppress(FileNotFoundError, BadInput):  # not solved yet, or damaged
-                lock = read_lock(path)
-                if may_force or not lock.forced:
-                    return lock
-            lock = self._solve_pins(base, recipe, pins, may_force)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_lock(path, lock)
-            return read_lock(path)
-
     def _lock_of_interpreter(self, stack: Stack) -> Lock:
         python = ".".join(stack.packages["python"].split(".")[:2])
         try:
-            return locking.solve(_recipe(python, frozen(stack.reference)), self.stop)
+            return locking.solve(pinning.recipe_of(python, frozen(stack.reference)), self.stop)
         except locking.Unsolvable as error:
             raise Unresolvable(
                 stack.reference, f"cannot be copied from the index: {error}"
             ) from None
-
-
-def _recipe(python: str, requirements: tuple[str, ...]) -> Recipe:
-    return Recipe(
-        platform=host_platform(),
-        python=python,
-        conda=(),
-        requirements=requirements,
-        overrides=(),
-        exclude_newer=None,
-    )
-
-
-def _loosened(lock: Lock) -> Recipe:
-    """A recipe for the lock that pins only the frameworks, since a new jax needs its jaxlib."""
-    requirements = tuple(
-        f"{r.name}=={r.version}" if package_name(r.name) in FRAMEWORK_PACKAGES else r.name
-        for r in lock.pypi
-    )
-    return _recipe(lock.packages["python"], requirements)
-
-
-def _name(requirement: str) -> str:
-    return package_name(Requirement(requirement).name)
-
-
-def _with_ranges(recipe: Recipe, ranges: Mapping[str, str]) -> Recipe:
-    """The recipe, with these version ranges, such as `==1.0`, in place of its own.
-
-    A requirement keeps its build (`tensorflow-cpu`), extras and marker.
-    """
-
-    def replaced(text: str) -> str:
-        old = Requirement(text)
-        extras = f"[{','.join(sorted(old.extras))}]" if old.extras else ""
-        marker = f"; {old.marker}" if old.marker else ""
-        return f"{old.name}{extras}{ranges[_name(text)]}{marker}"
-
-    present = {_name(text) for text in recipe.requirements}
-    requirements = (
-        *(replaced(text) if _name(text) in ranges else text for text in recipe.requirements),
-        *(f"{name}{versions}" for name, versions in ranges.items() if name not in present),
-    )
-    return recipe.model_copy(
-        update={
-            "requirements": requirements,
-            "overrides": tuple(r for r in recipe.overrides if _name(r) not in ranges),
-            "exclude_newer": None,  # the lock holds the rest, and the pin may be newer
-        }
-    )
 
 
 def _pins(reference: str, texts: list[str]) -> dict[str, str]:

@@ -11,6 +11,7 @@ from replicheck.execute import outcome_cache
 from replicheck.execute.options import RunOptions
 from replicheck.model.expectation import DeviceKind
 from replicheck.provision import prefix, pruning
+from replicheck.provision.projects import own_packages
 
 
 def prune_stacks(
@@ -24,6 +25,7 @@ def prune_stacks(
     with contextlib.closing(options.open_runtime(threading.Event())) as runtime:
         results += runtime.prune(keep=locks.values())
     results += pruning.prune(keep=locks, everything=everything)
+    own_packages.remove_unused()
     if outcome_cache.kept_outcomes().exists():
         shutil.rmtree(outcome_cache.kept_outcomes(), ignore_errors=True)
         results.append((outcome_cache.kept_outcomes(), True))

@@ -1,7 +1,9 @@
 """What a runtime provides: a place to start the probe, and a handle on the running process."""
 
+import contextlib
 import json
 import subprocess
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -17,6 +19,7 @@ from replicheck.model.expectation import DeviceKind
 from replicheck.model.host_check import HostCheck
 from replicheck.model.stack import Stack
 from replicheck.provision.archive import Archive, Archived
+from replicheck.provision.projects.own_packages import OwnBuild, use_own_build
 
 
 class Running(Protocol):
@@ -46,6 +49,26 @@ class ImageDetails(TypedDict, total=False):
 
 class Runtime(ABC):
     """One way to start cells. The threads of a run share one object."""
+
+    def __init__(self, stop: threading.Event) -> None:
+        self._stop = stop
+        self._held = contextlib.ExitStack()
+        self._own_builds: dict[str, OwnBuild] = {}
+
+    def _prepare_own_packages(self, stack: Stack) -> None:
+        if stack.lock and stack.lock.own:
+            build = self._held.enter_context(use_own_build(stack, self._stop))
+            self._own_builds[stack.name] = build
+
+    def _own_build(self, cell: Cell) -> OwnBuild | None:
+        """The own packages of the cell's stack, if it has any and the cell gets them."""
+        build = self._own_builds.get(cell.stack.name)
+        return build if build and build.is_for(cell.workload) else None
+
+    def own_code(self, cell: Cell) -> str | None:
+        """A digest of the project's code that the cell may use without a listed read of it."""
+        build = self._own_build(cell)
+        return build.tree if build else None
 
     @abstractmethod
     def download_size(self, stack: Stack) -> int | None:

@@ -18,7 +18,7 @@ from replicheck.execute.environment import environment
 from replicheck.execute.log import CappedLog
 from replicheck.execute.runtimes.base import ImageDetails, Runtime, write_request
 from replicheck.execute.runtimes.docker_container import RunningContainer
-from replicheck.execute.runtimes.docker_mounts import workload_mounts
+from replicheck.execute.runtimes.docker_mounts import own_package_mounts, workload_mounts
 from replicheck.execute.runtimes.shell_environment import for_shell, shell_command
 from replicheck.gpus.leases import Lease
 from replicheck.model.cell import Cell
@@ -42,10 +42,9 @@ class DockerRuntime(Runtime):
     """Builds an image for each stack, and runs each cell in a container without a network."""
 
     def __init__(self, stop: threading.Event, base_image: str | None, memory: int) -> None:
-        self._stop = stop
+        super().__init__(stop)
         self._base_image = base_image
         self._memory = memory
-        self._held = contextlib.ExitStack()
         self._images: dict[str, str] = {}
         self._stack_mounts: dict[str, list[Mount]] = {}
         self._connecting = threading.Lock()
@@ -82,6 +81,7 @@ class DockerRuntime(Runtime):
             self._stack_mounts[stack.name] = images.prefix_volume_mounts(
                 self._engine, image, stack.lock, self._stop
             )
+        self._prepare_own_packages(stack)
         if is_latest(stack.name):
             # Only to free disk, so a failure must not cost the run: the next one tries again.
             with contextlib.suppress(MachineError), engine_errors("removing old images"):
@@ -143,7 +143,11 @@ class DockerRuntime(Runtime):
         inside, probe = _INSIDE / "cell", _INSIDE / "probe"
         write_request(cell, scratch, own_folder)
         of_workload = workload_mounts(cell.workload, own_folder, scratch, inside / "home")
-        variables = environment(cell, lease, _PYTHON, inside, probe, inside / "home")
+        own = None
+        if build := self._own_build(cell):
+            own = build.folder
+            of_workload += own_package_mounts([own, *build.roots], cell.workload)
+        variables = environment(cell, lease, _PYTHON, inside, probe, inside / "home", own)
         # A vendor's base asks for every card, and an engine may be set up to grant that.
         variables["NVIDIA_VISIBLE_DEVICES"] = ",".join(lease.uuids) or "void"
         for_gpus: dict[str, Any] = {

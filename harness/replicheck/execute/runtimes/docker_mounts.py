@@ -28,6 +28,15 @@ def workload_mounts(
     return mounts
 
 
+def own_package_mounts(folders: Sequence[Path], workload: Workload) -> list[Mount]:
+    """Mounts a project's packages as on the host, unless the workload has them to write to."""
+    return [
+        Mount(str(folder), str(folder), "bind", read_only=True)
+        for folder in folders
+        if not any(folder.is_relative_to(path) for path in workload.writable_paths)
+    ]
+
+
 def _read_only_mounts(path: Path, inside: PurePosixPath, above: Sequence[Path] = ()) -> list[Mount]:
     """Mounts a folder. A link would point nowhere there, so its target is mounted in its place."""
     real = Path(os.path.realpath(path))

@@ -130,7 +130,7 @@ class ForkServers:
         variables: Mapping[str, str],
     ) -> Iterator[tuple[ForkedChild, bytes] | None]:
         """Forks a cell. Yields the child and what the import printed, or None if servers fail."""
-        key = (python, *modules)
+        key = (python, variables.get("PYTHONUSERBASE"), *modules)
         while server := self._acquire(key, lambda: _ForkServer(python, modules, of_server)):
             child = None
             try:

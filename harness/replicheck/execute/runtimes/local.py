@@ -34,9 +34,8 @@ class LocalRuntime(Runtime):
     """Runs each cell in its stack's prefix: forked from a server, or in a new interpreter."""
 
     def __init__(self, stop: threading.Event, servers: int = 1) -> None:
-        self._stop = stop
+        super().__init__(stop)
         self._servers = ForkServers(servers, stop)
-        self._held = contextlib.ExitStack()
         self._pythons: dict[str, Path] = {}
 
     def download_size(self, stack: Stack) -> int | None:
@@ -47,6 +46,7 @@ class LocalRuntime(Runtime):
             stack.interpreter
             or self._held.enter_context(prefix.use_prefix(stack, self._stop)) / "bin/python"
         )
+        self._prepare_own_packages(stack)
         if is_latest(stack.name):
             pruning.prune_old_latest(stack, self._stop)
         return ImageDetails()
@@ -89,7 +89,15 @@ class LocalRuntime(Runtime):
             yield process
 
     def own_folders(self, cell: Cell) -> list[Path]:
-        return [self._pythons[cell.stack.name].parents[1], paths.PROBE, *self._servers.folders]
+        folders = [self._pythons[cell.stack.name].parents[1], paths.PROBE, *self._servers.folders]
+        return [*folders, build.folder] if (build := self._own_build(cell)) else folders
+
+    def own_code(self, cell: Cell) -> str | None:
+        """Reads of the working tree are listed here, but for those of a fork server."""
+        build = self._own_build(cell)
+        if build and not build.underlies(cell.workload):
+            return build.built
+        return super().own_code(cell)
 
     def start_shell(
         self, cell: Cell, scratch: Path, lease: Lease, command: Sequence[str]
@@ -115,7 +123,8 @@ class LocalRuntime(Runtime):
         (scratch / "probe").mkdir()
         (scratch / "probe" / paths.PROBE.name).symlink_to(paths.PROBE)
         write_request(cell, scratch, cell.workload.folder)
-        variables = environment(cell, lease, python, scratch, scratch / "probe")
+        own = build.folder if (build := self._own_build(cell)) else None
+        variables = environment(cell, lease, python, scratch, scratch / "probe", own_packages=own)
         # A stack that locks its own CUDA must not find the host's first.
         brings_cuda = cell.stack.gpu and not cell.stack.gpu.base_image
         if lease.uuids and not brings_cuda and "LD_LIBRARY_PATH" in os.environ:
