@@ -105,6 +105,7 @@ class Executor:
             "runtime": self._options.runtime,
             "memory": self._options.memory_bytes,
             "image": self.images[cell.stack.name].get("image_id"),
+            "own code": self.runtime.own_code(cell),
             "driver": inventory.driver,
             "cards": [card.uuid for card in inventory.cards],
             "libraries": os.environ.get("LD_LIBRARY_PATH") if inventory.cards else None,
