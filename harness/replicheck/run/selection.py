@@ -57,6 +57,9 @@ def chosen_stacks(
     for stack in stacks:
         if stack.interpreter and options.uses_containers:
             raise BadInput(f"{stack.reference} is on this host; use --runtime local")
+        if progress:
+            for note in stack.notes:
+                progress.note(f"{stack.reference}: {note}")
     return [fit_to_gpus(stack, resolver, options, progress) for stack in stacks]
 
 
