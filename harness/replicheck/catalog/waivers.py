@@ -82,7 +82,8 @@ def _names_a_stack(name: str, stacks: Collection[str]) -> bool:
 
     One file may serve several runs, and so name a stack that only another of them resolves.
     """
-    resolved = r"(requirements|python)-[0-9a-f]{8}|latest(-[a-z]+\d[\w.]*)+"
+    kinds = "requirements|uv|poetry|pylock|pyproject|conda|python"
+    resolved = rf"({kinds})-[0-9a-f]{{8}}|latest(-[a-z]+\d[\w.]*)+"
     bases = "|".join([resolved, *map(re.escape, stacks)])
     return bool(re.fullmatch(rf"({bases})(_[a-z][\w.-]*\d[\w.]*)?", name))
 
