@@ -29,6 +29,7 @@ _UV_PLATFORMS = {
 }
 _NETWORK = re.compile(
     r"Failed to (fetch|download)|Request failed|error sending request|os error 28"
+    r"|attempts to connect"  # Poetry's words
 )
 
 

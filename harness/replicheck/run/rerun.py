@@ -1,5 +1,6 @@
 """Plans cells again from a stored run, for `--resume`, `--failed` and `--skipped`."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from replicheck.model.cell import Cell, references, stacks_of, workloads_of
 from replicheck.model.lock import read_lock
 from replicheck.model.stack import GpuBuild, Stack
 from replicheck.model.workload import SCRIPT
+from replicheck.provision import prefix
 from replicheck.provision.resolver import Resolver
 from replicheck.record.run_json import CellRecord, Run
 from replicheck.run.gpu_fit import fit_to_gpus
-from replicheck.support.errors import BadInput
+from replicheck.support.errors import BadInput, MachineError
 from replicheck.support.paths import display_path
 from replicheck.support.tomlfile import first_problem
 
@@ -91,7 +93,7 @@ def _stack(
         raise BadInput(
             f"{display_path(folder)}: stack {record.stack}: {first_problem(error)}"
         ) from None
-    return Stack(
+    stack = Stack(
         record.stack,
         reference,
         stored.alias,
@@ -100,6 +102,11 @@ def _stack(
         gpu=gpu,
         python_flag=stored.python,
     )
+    if lock.project and prefix.needs_building(stack):
+        # Reading the project again gives the build what no lock holds: passwords, and its wheels.
+        with contextlib.suppress(BadInput, MachineError):
+            resolver.as_before(reference, stored.python, record.stack, stored.alias)
+    return stack
 
 
 def _check_unchanged(cells: Sequence[Cell], run: Run, folder: Path) -> None:

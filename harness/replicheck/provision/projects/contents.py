@@ -131,11 +131,14 @@ class Contents:
         editable = editable and today.can_be_editable
         self.own[name] = OwnPackage(name=name, folder=str(folder), editable=editable)
 
-    def set_root(self, folder: Path) -> None:
-        """Adds the project itself or leaves it out, as the working tree's settings say."""
+    def set_root(self, folder: Path, needs_backend: bool = False) -> None:
+        """Adds the project itself or leaves it out, as the working tree's settings say.
+
+        With `needs_backend` a setup.py does not make it a package, as for `uv sync`.
+        """
         self.own = {name: own for name, own in self.own.items() if own.folder != str(folder)}
         today = Pyproject.of(folder)
-        if today.is_package:
+        if today.is_package and (today.names_backend or not needs_backend):
             self.add_own(today.name or "project", folder, editable=True)
 
     def git_url(self, place: Entry, folder: Path) -> str:

@@ -27,8 +27,7 @@ from replicheck.support import digests, paths
 from replicheck.support.cancellation import file_lock
 from replicheck.support.errors import BadInput, MachineError
 
-_FINDER = Path(__file__).with_name("generated_modules.py")
-_FINDER_NAME = "_replicheck_generated"
+_HOOKS = Path(__file__).with_name("import_hooks.py")
 _SITE = "lib/python*/site-packages"
 _POETRY_BUILD = {"requires": ["poetry-core"], "build-backend": "poetry.core.masonry.api"}
 
@@ -75,7 +74,8 @@ def use_own_build(stack: Stack, stop: threading.Event) -> Iterator[OwnBuild]:
         try:
             roots = {git.root_of(Path(own.folder)) or Path(own.folder) for own in lock.own}
             tree = digests.of_data(sorted(map(fingerprint, roots)))
-            slot = digests.of_data([built.name, [own.model_dump() for own in lock.own]])[:16]
+            code = [digests.of_file(str(file)) for file in (__file__, _HOOKS)]
+            slot = digests.of_data([built.name, code, [own.model_dump() for own in lock.own]])[:16]
             folder = builds() / f"own-{slot}-{tree[:16]}"
             held.enter_context(prefix.in_use(folder, stop=stop))
             with file_lock(prefix.lock_file(f"own-{slot}.build"), stop):
@@ -137,6 +137,7 @@ def _build(lock: Lock, python: Path, folder: Path, stop: threading.Event) -> Non
             path for path, stamp in _modules(files.folder).items() if before.get(path) != stamp
         ]
         _point_at_working_tree(draft, files, generated, python)
+        _add_hooks(draft, lock)
         (draft / "digest").write_text(_digest(draft))
         shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)
@@ -198,9 +199,17 @@ def _point_at_working_tree(
             path.write_bytes(changed)
             path.chmod(mode)
     for path in generated:
+        if digests.of_file(str(path)) == digests.of_file(str(files.original(path))):
+            continue
         kept = draft / "generated" / path.relative_to(files.folder)
         kept.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, kept)
-    if generated:
-        shutil.copyfile(_FINDER, site / f"{_FINDER_NAME}.py")
-        (site / f"{_FINDER_NAME}.pth").write_text(f"import {_FINDER_NAME} as m; m.install()\n")
+
+
+def _add_hooks(draft: Path, lock: Lock) -> None:
+    """Python imports `usercustomize` from the user site, once it has read all .pth files."""
+    calls = ["find_generated_modules()"]
+    if {own.name for own in lock.own}.isdisjoint(package_name(file.name) for file in lock.conda):
+        calls.append("search_working_tree_last()")  # or conda's release would take its place
+    text = "\n".join([_HOOKS.read_text(encoding="utf-8"), *calls, ""])
+    (next(draft.glob(_SITE)) / "usercustomize.py").write_text(text, encoding="utf-8")

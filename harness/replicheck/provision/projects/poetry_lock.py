@@ -61,7 +61,7 @@ class PoetryLock(LockReader):
     def _renew_sources(self) -> bool:
         """Rewrites the priorities that only Poetry 1 knows. Returns whether there were any."""
         file = self.copy.with_name(pyproject.NAME)
-        document = read_toml(file)
+        document = pyproject.Pyproject.of(file.parent).document
         before = json.dumps(document, default=str)
         for source in table(document, "tool", "poetry").get("source", ()):
             if source.pop("default", False) or source.get("priority") == "default":

@@ -10,11 +10,14 @@ from typing import Any
 
 import tomlkit
 from packaging.utils import canonicalize_name
+from pydantic import ValidationError
 
 from replicheck.provision import credentials
 from replicheck.provision.projects import snapshot
+from replicheck.provision.projects.pyproject_shape import Shape
 from replicheck.provision.projects.reference import Choice
 from replicheck.support.errors import BadInput
+from replicheck.support.tomlfile import first_problem
 
 NAME = "pyproject.toml"
 # All that uv and Poetry look at to understand a project, short of building it.
@@ -54,7 +57,14 @@ class Pyproject:
 
     @staticmethod
     def of(folder: Path) -> "Pyproject":
-        return Pyproject(folder, read_toml(folder / NAME))
+        project = Pyproject(folder, read_toml(folder / NAME))
+        try:
+            Shape.model_validate(
+                {**project.document, "tool": {"uv": project.uv, "poetry": project.poetry}}
+            )
+        except ValidationError as error:
+            raise BadInput(f"{folder / NAME}: {first_problem(error)}") from None
+        return project
 
     @property
     def project(self) -> dict[str, Any]:
@@ -103,6 +113,10 @@ class Pyproject:
         return "name" in self.poetry or (self.folder / "poetry.lock").is_file()
 
     @property
+    def names_backend(self) -> bool:
+        return "build-system" in self.document or "package" in self.uv or "name" in self.poetry
+
+    @property
     def is_package(self) -> bool:
         """Whether the project's tool installs the project itself, and not just what it needs."""
         if "package" in self.uv:
@@ -128,9 +142,10 @@ def make_readable(folder: Path, files: snapshot.Snapshot) -> None:
     for place in (p for p in (folder, *folder.parents) if p.is_relative_to(files.folder)):
         for name, keys in demands.items():
             if document := read_toml(place / name):
-                for *parents, key in keys:
-                    table(document, *parents).pop(key, None)
-                write_toml(place / name, document)
+                removed = [table(document, *parents).pop(key, None) for *parents, key in keys]
+                # Only then, since a changed file marks a version that comes from git as dirty.
+                if any(removed) or json.detect_encoding((place / name).read_bytes()) != "utf-8":
+                    write_toml(place / name, document)
 
 
 def write_toml(copy: Path, document: dict[str, Any]) -> None:

@@ -13,6 +13,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from replicheck.model.expectation import DeviceKind
 from replicheck.model.lock import CondaFile, Project, Source
+from replicheck.provision.locking import Unsolvable
 from replicheck.provision.projects import contents, pythons, solving
 from replicheck.provision.projects.contents import Contents, Entry, local_path, source_of
 from replicheck.provision.projects.pyproject import NAME, Pyproject, is_local
@@ -86,7 +87,14 @@ class Reader(ABC):
         )
 
     def interpreter(self, version: str) -> tuple[CondaFile, ...]:
-        return self.reading.pythons.solve(version, self.python_range(version))
+        try:
+            return self.reading.pythons.solve(version, self.python_range(version))
+        except Unsolvable:
+            minor = Target(version).minor
+            if self.reading.python or minor == version:
+                raise
+        self.notes.append(f"conda-forge has no Python {version}, so another {minor} is used")
+        return self.interpreter(minor)
 
     def python_range(self, version: str) -> SpecifierSet:
         """Returns a range that holds the patch releases of that Python which the file allows."""

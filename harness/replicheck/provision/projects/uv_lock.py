@@ -24,6 +24,10 @@ class UvLock(LockReader):
         self._member = member
         self._exported: list[Entry] | None = None
         self._lock = read_toml(self.copy)
+        packages = self._lock.get("package", [])
+        is_listed = isinstance(packages, list) and all("name" in table(p) for p in packages)
+        if not (is_listed and "version" in self._lock):
+            raise BadInput("uv did not write it like this; run `uv lock`")
         write(self.copy.with_name("uv.lock"), pyproject.read_text(self.copy).encode())
         self.files.add_folder(path.parent, pyproject.SETTINGS)
         if not self.files.add_file(path.with_name(pyproject.NAME)):
@@ -90,6 +94,6 @@ class UvLock(LockReader):
 
     def read(self, choice: Choice) -> Contents:
         found = super().read(choice)
-        if not self._member and self.files.revision:
-            found.set_root(self.path.parent)
+        if not self._member:
+            found.set_root(self.path.parent, needs_backend=True)
         return found

@@ -1,7 +1,6 @@
-"""Imports the modules that a package's build wrote, such as `_version.py` or a C extension.
+"""Makes a project's own packages import as they would in the user's environment.
 
-The working tree lacks them, or has those of another build. This file is copied beside the built
-packages, and runs in a stack's Python, from 3.6 on.
+This file is copied beside the built packages, and runs in a stack's Python, from 3.6 on.
 """
 
 import os
@@ -14,6 +13,11 @@ _GENERATED = os.path.normpath(os.path.join(__file__, "../../../../generated"))
 
 
 class _Finder:
+    """Finds the modules that a build wrote, such as `_version.py` or a C extension.
+
+    The working tree lacks them, or has those of another build.
+    """
+
     @staticmethod
     def find_spec(
         name: str, path: Optional[Sequence[str]] = None, target: Any = None
@@ -29,5 +33,13 @@ class _Finder:
         return None
 
 
-def install() -> None:
-    sys.meta_path.insert(0, _Finder)
+def find_generated_modules() -> None:
+    if os.path.isdir(_GENERATED):
+        sys.meta_path.insert(0, _Finder)
+
+
+def search_working_tree_last() -> None:
+    """Puts the project's folders after the stack's, so that no stray file hides a package."""
+    start = sys.path.index(os.path.dirname(__file__)) + 1
+    folders = [folder for folder in sys.path[start:] if not folder.startswith(sys.prefix + os.sep)]
+    sys.path[start:] = [folder for folder in sys.path[start:] if folder not in folders] + folders
