@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, StringConstraints
 
 from replicheck.model.expectation import DeviceCounts
 from replicheck.model.stack import Stack
-from replicheck.model.workload import REFERENCE, Workload
+from replicheck.model.workload import CHECKPOINT, REFERENCE, SCRIPT, Workload
 from replicheck.support import tomlfile
 from replicheck.support.errors import BadInput, unknown_name
 from replicheck.support.paths import display_path
@@ -91,6 +91,7 @@ def _names_a_stack(name: str, stacks: Collection[str]) -> bool:
 def _check_names(waivers: Sequence[Waiver], cases: Collection[Workload], table: str) -> None:
     """Refuses an unknown case or variant, since a misspelt name would cover nothing."""
     variants = {case.name: (*case.variants, REFERENCE) for case in cases}
+    variants |= {name: (*own, CHECKPOINT) for name, own in variants.items() if SCRIPT in own}
     for i, waiver in enumerate(waivers):
         where = f"{table}[{i}]"
         if waiver.case not in variants:

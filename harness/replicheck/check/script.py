@@ -32,6 +32,8 @@ class Script(Workload):
     known_cases: Sequence[Case] = ()  # to which a finding may point
     notebook: Sequence[CodeCell] = ()
     control: str | None = None  # one of those in judge/script_verdict.py
+    stack: str = ""  # the name of the one that this run is on
+    tries_checkpoints: bool = False  # after its end, it loads what it saved on the first stack
 
     @property
     def name(self) -> str:
@@ -57,10 +59,18 @@ class Script(Workload):
             "deadline": self.options.deadline,
             "distribute": self.options.distribute,
             "control": self.control,
+            "stack": self.stack,
+            "tries_checkpoints": self.tries_checkpoints and not self.control,
             "notebook": [asdict(cell) for cell in self.notebook],
             "frameworks": [asdict(row) for row in FRAMEWORKS.values() if row.is_loaded_on_import],
         }
         return {"script": None, "check": check}
+
+    def for_run(self, stack: str, command: str | None) -> "Script":
+        return replace(self, stack=stack, tries_checkpoints=command == "gate")
+
+    def without_extras(self, evidence: Evidence) -> "Script | None":
+        return replace(self, tries_checkpoints=False) if evidence.notes.in_checkpoints else None
 
     @property
     def variables(self) -> Mapping[str, str]:

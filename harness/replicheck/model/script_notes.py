@@ -38,6 +38,9 @@ class Call(BaseModel, frozen=True):
     refused: str | None = Field(None, description="What Keras raised for a model with no call().")
     is_distributed: bool = False
     has_batch_norm: bool = Field(False, description="Whether a replica takes its own statistics.")
+    has_fixed_statistics: bool | None = Field(
+        None, description="True if BatchNorm could not be synchronised, and was given constants."
+    )
     least_noise: float = Field(0.0, description="Above 0 if a layer has half precision.")
     draws: str = Field("", description="`own`, `unmatched`, or 1 for each op that draws by row.")
     repeating: dict[str, bool] = Field(
@@ -74,6 +77,9 @@ class ScriptNotes(BaseModel, frozen=True):
     sources: dict[str, Source | None] = Field({}, description="Where it raised, or recorded.")
     runs_whole: bool = Field(False, description="Whether no call of its steps is skipped.")
     was_ended: bool = Field(False, description="Whether the check ended it before its last line.")
+    in_checkpoints: bool | None = Field(
+        None, description="True if it had ended, and then crashed or hung with a checkpoint."
+    )
     raised_at: str | None = Field(None, description="Its own line from which an error came.")
     raised_in: str | None = Field(None, description="The package whose code raised that error.")
     missing_module: str | None = None

@@ -2,8 +2,9 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from replicheck.execute.cell_files import read_evidence
+from replicheck.execute.cell_files import LOG, OUTCOME, read_evidence
 from replicheck.model.cell import Cell, references
 from replicheck.model.outcome import Evidence
 from replicheck.model.verdict import Judgement
@@ -11,6 +12,9 @@ from replicheck.record.planned import UNFINISHED
 from replicheck.record.run_json import CellRecord
 from replicheck.run.runner import Runner
 from replicheck.support.progress import Progress
+
+# Beside a cell's files: those of an execution that crashed or hung after the workload's own end.
+EXTRAS = "extras"
 
 
 def run_one_at_a_time(
@@ -24,7 +28,9 @@ def run_one_at_a_time(
     due = sorted(runner.options.runnable(cells), key=lambda cell: -cell.devices)
     if not due:
         return
-    store, workload = runner.store, due[0].workload
+    store = runner.store
+    workload = due[0].workload.for_run(due[0].stack.name, store.read().kind)
+    due = [replace(cell, workload=workload) for cell in due]
     (reference,) = references(due)
     evidence: dict[str, Evidence] = {}
     for cell in due if due[-1].devices == 1 else (*due, reference):
@@ -67,6 +73,12 @@ def _execute(runner: Runner, cell: Cell) -> Evidence:
     folder = runner.store.cell_folder(cell)
     attempts = runner.execute(cell, folder)
     evidence = read_evidence(folder)
+    if plain := cell.workload.without_extras(evidence):
+        (folder / EXTRAS).mkdir(exist_ok=True)
+        for name in (OUTCOME, LOG):
+            (folder / name).replace(folder / EXTRAS / name)
+        attempts = runner.execute(replace(cell, workload=plain), folder)
+        evidence = read_evidence(folder)
     unjudged = runner.execution_record(Judgement("error", UNFINISHED), evidence, folder)
     runner.store.update(cell, dict(unjudged, attempts=attempts or None))
     return evidence

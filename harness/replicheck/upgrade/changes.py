@@ -61,7 +61,7 @@ def _moved(before: Side, after: Side) -> Change:
     if not difference and calls.doubts:
         return Change("inconclusive", f"between the stacks: {calls.doubts[0]}")
     if not difference:
-        return Change("unchanged", "gives the same values")
+        return Change("unchanged", script_calls.agreement(calls))
     kind: Class = "inconclusive" if difference.may_be_rounding else "regressed"
     text = describe(difference, ON_THE_BASELINE if after.is_script else THE_BASELINE)
     return Change(kind, f"its values moved between the stacks: {text}")

@@ -2,7 +2,7 @@
 
 import math
 
-from replicheck.judge.difference_text import ON_THE_BASELINE
+from replicheck.judge.difference_text import ON_THE_BASELINE, listed
 from replicheck.judge.job.call import Shown
 from replicheck.judge.job.comparison import JobComparison
 from replicheck.model.script_result import Finding
@@ -17,6 +17,16 @@ def between_stacks(before: Side, after: Side) -> Shown:
     return JobComparison(
         after.evidence, before.evidence, 1, rtol, ON_THE_BASELINE, references
     ).shown
+
+
+def agreement(calls: Shown) -> str:
+    """Says what was the same on the two stacks, and which logs only one of them has."""
+    words = "gives the same values"
+    if calls.agreed:
+        words += f" ({'. '.join(dict.fromkeys(calls.agreed))})"
+    if calls.unpaired_logs:
+        words += f"; not compared, as only one stack logs them: {listed(calls.unpaired_logs)}"
+    return words
 
 
 def new_late_failure(before: Side, after: Side) -> str | None:

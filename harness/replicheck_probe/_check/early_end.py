@@ -2,7 +2,7 @@
 
 import threading
 import time
-from typing import TYPE_CHECKING, NoReturn, Optional
+from typing import TYPE_CHECKING, Callable, NoReturn, Optional
 
 from replicheck_probe._check.notes import Notes
 from replicheck_probe._check.recording import Recording
@@ -31,6 +31,10 @@ class EarlyEnd:
         self._last_call = ""
         self._watcher: Optional[threading.Thread] = None
         self.is_off = False
+        # In a gate: whether a line that looks like a save, or one that the baseline saved from, is
+        # yet to come.
+        self.may_save: Callable[[], bool] = bool
+        self.will_save: Callable[[], bool] = bool
         # This run must then get as far as that one did, to show that it can go on.
         self._another_failed = recording.has(_FAILED)
         self._earlier = recording.once(_ENDED, list) if recording.has(_ENDED) else None
@@ -55,10 +59,12 @@ class EarlyEnd:
             self._notes.not_reached.append(calls)
         if self._depth:
             return
-        if self._earlier and self._is_as_far:
+        will_save = self.will_save()
+        if self._earlier and self._is_as_far and not will_save:
             self.end_here(self._earlier[1])
-        is_last = may_be_last and not (self._earlier or self._another_failed)
-        seconds = self._deadline * (_FOR_THE_LAST_LOOP if is_last else _FOR_A_LOOP)
+        is_last = may_be_last and not (self._earlier or self._another_failed or self.may_save())
+        share = _FOR_OTHER_WORK if will_save else _FOR_THE_LAST_LOOP if is_last else _FOR_A_LOOP
+        seconds = self._deadline * share
         if self._has_spent(seconds) or time.monotonic() - self._since[1] > _WALL_PER_CPU * seconds:
             self.end_here(f"the rest of the loop with {self._last_call}, and what follows it")
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import math
+import sys
 import threading
+import traceback
 from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Optional, Tuple
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from replicheck_probe._check.early_end import EarlyEnd
 from replicheck_probe._check.notes import Notes
 from replicheck_probe._check.recording import Recording
+from replicheck_probe._check.script_lines import is_library
 from replicheck_probe._runner import protection
 from replicheck_probe._runner.hook_errors import Unsupported, own_code
 
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
 # The passes of a call. The host knows their values by these words.
 COMPARED = "compared"  # with BatchNorm synchronised, and a loss scale that does not overflow
 AS_WRITTEN = "as-written"  # without those changes
+# On one device, where BatchNorm needs fixed statistics: another release may not.
+OWN_STATISTICS = "own-statistics"
 NUDGED = "nudged"  # from weights that differ in their last bit, to measure the rounding noise
 OWN_ROWS, TILED_ROWS = "own-rows", "tiled-rows"  # a batch of this run's size, and copies of it
 WARM_UP = "warm-up"  # builds the model, and reads nothing
@@ -34,6 +39,7 @@ class ScriptRun:
         self.cell = cell
         self.notes = notes
         self.devices = cell.device_count
+        self.stack: str = check["stack"]
         self.steps: int = check["steps"]
         self.step_names: List[str] = check["step_names"]
         self.is_watched = check["control"] != "unwatched"
@@ -42,12 +48,37 @@ class ScriptRun:
         self.early_end = EarlyEnd(cell, notes, self.recording)
         self.is_busy = False  # inside a checked call, where a framework may call its own methods
         self.files_are_protected: Optional[bool] = None
+        # For a gate's checkpoints, which are loaded after the script's end:
+        self.tries_checkpoints: bool = check["tries_checkpoints"]
+        self.checked: List[Any] = []  # the drivers' calls and steps, which can be repeated
+        self.calls_made = 0
+        self.script_globals: Dict[str, Any] = {}
+        self.is_over = False
+        self._ending_thread: Optional[threading.Thread] = None
         self._most_devices: int = max(check["counts"])
 
     @property
     def is_internal(self) -> bool:
         """Whether a call that comes now is a part of another, and not one to check."""
-        return self.is_busy or threading.current_thread() is not threading.main_thread()
+        is_main = threading.current_thread() is threading.main_thread()
+        if self.is_over and is_main and self._ending_thread is not threading.main_thread():
+            threading.Event().wait()  # the script was ended, and must leave its models alone
+        return self.is_busy or self.is_over or not is_main
+
+    def remember(self, checked: Any) -> None:
+        """Keeps a call or a step of a driver's, to repeat it from a checkpoint."""
+        if self.tries_checkpoints:
+            self.checked.append(checked)
+            for frame, _ in traceback.walk_stack(sys._getframe()):
+                if not is_library(frame.f_code.co_filename):
+                    self.script_globals = frame.f_globals
+
+    def begin_checkpoints(self) -> None:
+        """Ends the checking of calls. A crash or a hang from here on is not the script's."""
+        self.early_end.enter()
+        report = dict(self.notes.report(self.cell.values), in_checkpoints=True)
+        self.cell.host.write("progress.json", {"script": report})
+        self._ending_thread, self.is_over = threading.current_thread(), True
 
     def may_be_a_step(self, *names: str) -> bool:
         """Whether --step allows a function with one of these names. It notes the first."""
@@ -69,6 +100,7 @@ class ScriptRun:
         """Notes how a checked call ends. An exception in it is the script's own."""
         with own_code(f"taking over {note['method']}"):
             note["has_ended"], self.is_busy = False, True
+            self.calls_made += 1
             self.early_end.enter()
             self.save_progress(with_values=False)
         try:
@@ -102,6 +134,8 @@ class ScriptRun:
 
     def save_progress(self, with_values: bool = True) -> None:
         """Writes what is known so far, for the case that the script hangs or crashes."""
+        if self.is_over:
+            return
         if with_values:
             self.cell.values.save(self.cell.host.path("values.npz"))
         self.cell.host.write("progress.json", {"script": self.notes.report(self.cell.values)})

@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING, Any, Dict, NoReturn
 
 from replicheck_probe._check import notebook
+from replicheck_probe._check.checkpoints import Checkpoints
 from replicheck_probe._check.drivers import DRIVERS
 from replicheck_probe._check.notes import Notes
 from replicheck_probe._check.script_adapter import ScriptAdapter
@@ -30,6 +31,7 @@ class ScriptWorkload(Workload):
         self._check = cell.request["check"]
         self._notes = Notes()
         self._run = ScriptRun(cell, self._notes)
+        self._checkpoints = Checkpoints(self._run) if self._run.tries_checkpoints else None
 
     def set_up(self, seed: int, on_found: OnFound) -> None:
         cell = self.cell
@@ -40,6 +42,8 @@ class ScriptWorkload(Workload):
             driver = driver_class(self._run, self.adapter)
             for name in driver.modules:
                 after_import(name, driver.install)
+        if self._checkpoints:
+            self._checkpoints.install()
 
     def run_script(self) -> Any:
         """Runs it as `python SCRIPT` or `python -m MODULE` would, in the user's working folder."""
@@ -84,3 +88,7 @@ class ScriptWorkload(Workload):
     def report_fields(self) -> Dict[str, Any]:
         self._run.early_end.note_calls()
         return {"script": self._notes.report(self.cell.values)}
+
+    def after_report(self) -> None:
+        if self._checkpoints:
+            self._checkpoints.try_all()

@@ -32,6 +32,7 @@ class Shown:
     gaps: list[str] = field(default_factory=list)
     agreeing_calls: list[Call] = field(default_factory=list)
     unlike_draws: bool = False  # values differ, where the random numbers do
+    unpaired_logs: list[str] = field(default_factory=list)  # that only one of two stacks has
     largest: float = 0.0  # among the differences that were taken for rounding
 
 
@@ -40,7 +41,7 @@ class ComparedPhase:
     place: Place
     comparison: PhaseComparison
     against: Against
-    unlike_draws: bool = False  # the two runs could not be given the same random numbers
+    unlike_draws: str | None = None  # why the two runs could not be made to compute the same
     left_out: Sequence[str] = ()  # results that are each replica's own
     has_own_gradients: bool = False
 
@@ -69,6 +70,7 @@ class ComparedPhase:
                 "not compared; do that in the step, or record the result"
             )
         shown.gaps += self._gaps()
+        shown.unpaired_logs += sorted(self.comparison.unpaired_logs - {*shown.unpaired_logs})
 
     def _add_differences(self, shown: Shown, wrong: Sequence[Compared]) -> None:
         """Adds them in the order of their steps, so that a cause comes before its effects."""
@@ -87,7 +89,7 @@ class ComparedPhase:
 
     def _excuse(self, part: Compared) -> str | None:
         if self.unlike_draws:
-            return "the runs could not be given the same random numbers"
+            return self.unlike_draws
         if "unclear" in (part.growth, self.comparison.gradient.growth):
             return (
                 "its batch grows with the devices, and its loss is neither a mean nor a sum over "

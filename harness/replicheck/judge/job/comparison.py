@@ -19,6 +19,8 @@ from replicheck.judge.tolerance import RTOL
 from replicheck.model.outcome import Evidence
 from replicheck.model.script_notes import TRAINING, Call
 
+_OTHER_DRAWS = "the runs could not be given the same random numbers"
+_OTHER_STATISTICS = "BatchNormalization could be synchronised on only one of the stacks"
 _LAST_BATCH = {
     "not reached": "the data is too long to read to its end, and its length is not known",
     "left out": "its size depends on the number of devices",
@@ -71,6 +73,13 @@ class JobComparison:
     def _compared(self, own: Call, other: Call, phase: str) -> ComparedPhase:
         seen, wanted, *alone = (values.of_phase(own.id, phase) for values in self._values)
         noise = Noise(alone or [wanted], max(own.least_noise, other.least_noise), self.rtol)
+        unlike = _OTHER_DRAWS if self._draws_differ(own, other) else None
+        if self.references and own.has_fixed_statistics != other.has_fixed_statistics:
+            plain = (seen if own.has_fixed_statistics else wanted).by_pass("own-statistics")
+            if plain is None:
+                unlike = _OTHER_STATISTICS
+            else:
+                seen, wanted = (plain, wanted) if own.has_fixed_statistics else (seen, plain)
         rows, growth = own.phases[phase].rows if own.phases else (), None
         if own.phases and rows != other.phases[phase].rows:  # it left out the last batch
             rows = min(rows, other.phases[phase].rows, key=len)
@@ -83,7 +92,6 @@ class JobComparison:
         kind = FunctionalComparison if own.is_functional else PhaseComparison
         comparison = kind(seen, wanted, noise, self.devices, rows, growth, bool(alone))
         place = Place(self.devices, own, phase)
-        unlike = self._draws_differ(own, other)
         return ComparedPhase(
             place, comparison, self.against, unlike, parts.left_out, parts.has_gradients
         )

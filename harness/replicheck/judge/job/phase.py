@@ -79,7 +79,9 @@ class PhaseComparison:
 
     @cached_property
     def rates_agree(self) -> bool:
-        return not self._series("rate", names_in(self.wanted.steps("rate"))).differences
+        """Between two stacks, another rate is no excuse: it is the release that has changed it."""
+        rates = self._series("rate", names_in(self.wanted.steps("rate")))
+        return self.between_stacks or not rates.differences
 
     @cached_property
     def flipped_counts(self) -> dict[str, float]:
@@ -95,6 +97,12 @@ class PhaseComparison:
     @property
     def _most_rounding(self) -> float:
         return max(_MOSTLY_ROUNDING, 10 * self.noise.least)
+
+    @property
+    def unpaired_logs(self) -> set[str]:
+        return set(names_in(self.seen.steps("logs"), self.wanted.steps("logs"))) - {
+            *self._names("logs")
+        }
 
     @property
     def not_finite(self) -> list[str]:

@@ -13,6 +13,7 @@ from replicheck.model.outcome import Evidence
 Pass = Literal[
     "compared",  # the run that is held against the other devices'
     "as-written",  # on several devices: with BatchNorm and the loss scale left alone
+    "own-statistics",  # on one device: without the constants that BatchNorm was given
     "nudged",  # on one device: from weights that differ in their last bit
     "resolution",  # on one device: the least change that each weight can show
     "own-rows",  # on one device: a batch of the size that the script has there
@@ -59,6 +60,12 @@ class PhaseValues:
         return PhaseValues(
             {key: {n: v for n, v in steps.items() if n < end} for key, steps in self._steps.items()}
         )
+
+    def by_pass(self, of_pass: Pass) -> "PhaseValues | None":
+        """These values with another pass as the one to compare, if the run has made it."""
+        own = {("compared", key[1]): s for key, s in self._steps.items() if key[0] == of_pass}
+        others = {key: steps for key, steps in self._steps.items() if key[0] != "compared"}
+        return PhaseValues({**others, **own}) if own else None
 
     def without(self, names: Collection[str]) -> "PhaseValues":
         def kept(named: Named) -> Named:

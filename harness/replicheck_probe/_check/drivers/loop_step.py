@@ -45,6 +45,7 @@ class LoopStep(abc.ABC):
         self.is_first = not run.recording.has(f"{call_id}.0")
         self.rows: List[int] = []
         self._results: Dict[Hashable, Any] = {}  # by the shapes of the arguments
+        run.remember(self)
         run.notes.runs_whole = run.early_end.is_off
         if not run.early_end.is_off:
             run.protect_files()
@@ -118,6 +119,11 @@ class LoopStep(abc.ABC):
     @property
     def trains(self) -> bool:
         return self.method == TRAIN_STEP
+
+    @property
+    def note_of_first_step(self) -> Dict[str, Any]:
+        phase = dict(self.note["phases"][self.method], rows=self.rows[:1])
+        return dict(self.note, phases={self.method: phase}, at=None, not_replayed=None, error=None)
 
     def set_trains(self, trains: bool) -> None:
         """For a driver that learns it only from the first step."""

@@ -1,5 +1,8 @@
 """One step function of a JAX loop, held against itself on other devices."""
 
+import contextlib
+import functools
+import importlib
 import sys
 from typing import Any, Callable, Dict, Hashable, List, Optional, Tuple
 
@@ -78,7 +81,39 @@ class CheckedStep(LoopStep):
         self._compiled: Dict[Hashable, Optional[Callable[..., Any]]] = {}
         self._replayer: Optional[Replayer] = None
         self.last_results: List[Any] = []
+        self._first: Any = None  # the first step's call, its stored arguments and its meshes
         self._note_program()
+
+    @property
+    def can_repeat(self) -> bool:
+        return bool(self._first and self.rows)
+
+    def carried_results(self) -> Dict[int, Any]:
+        """Returns the last call's results that replace an argument, by that one's position."""
+        carried = self._roles.carried.items() if self.last_results else ()
+        results = {argument: self.last_results[index] for index, argument in carried}
+        return {index: result for index, result in results.items() if self.can_return(result)}
+
+    def repeat(self, state: Dict[int, Any]) -> Dict[str, Any]:
+        """Takes the first step again with these arguments in place. Returns its note."""
+        call, stored, meshes = self._first
+        replayer = self._replayer_for(call, stored)
+        arrays = replayer.load(stored)
+        for index, array in state.items():
+            if arrays[index] is not None:
+                arrays[index] = array[0] if array.ndim > arrays[index].ndim else array
+        with contextlib.ExitStack() as entered:
+            for mesh in meshes:
+                entered.enter_context(mesh())
+            self._compare(call, replayer.placed(arrays), 0, replayer.rows(arrays))
+            if self.run.devices == 1:
+                self._measure_noise(call, 0, arrays)
+        return self.note_of_first_step
+
+    def _note_first(self, call: Call, stored: Any) -> None:
+        if self.run.tries_checkpoints and not self._first:
+            with own_code("noting the mesh of a step"):
+                self._first = (call, stored, _meshes())
 
     def _note_program(self) -> None:
         traced, note = self._traced, self.note
@@ -102,6 +137,7 @@ class CheckedStep(LoopStep):
         )
 
     def check_own(self, call: Call, step: int, stored: Any) -> Any:
+        self._note_first(call, stored)
         with own_code("preparing a step"):
             rows = self.rows_in(call)
             self.begin(step, rows, rows)
@@ -118,6 +154,7 @@ class CheckedStep(LoopStep):
         return result
 
     def replay(self, call: Call, step: int, stored: Any) -> None:
+        self._note_first(call, stored)
         replayer = self._replayer_for(call, stored)
         with own_code("loading the arguments of a step"):
             arrays = replayer.load(stored)
@@ -179,18 +216,23 @@ class CheckedStep(LoopStep):
         replayer = self._replayer_for(call, stored)
         arrays = replayer.load(stored)
         rows, own = replayer.rows(arrays), replayer.own_rows
+        self._measure_noise(call, step, arrays)
+        if step == 0 and 0 < own < rows and not rows % own:
+            self._pass(call, OWN_ROWS, 0, replayer.with_rows(arrays, np.arange(own)), rows)
+            self._pass(call, TILED_ROWS, 0, replayer.with_rows(arrays, np.arange(rows) % own), rows)
+
+    def _measure_noise(self, call: Call, step: int, arrays: List[Any]) -> None:
+        replayer = self._replayer
+        assert replayer
         kept = replayer.batch
         moved = [a if a is None or i in kept else nudged(a) for i, a in enumerate(arrays)]
-        self._pass(call, NUDGED, step, moved, rows)
+        self._pass(call, NUDGED, step, moved, replayer.rows(arrays))
         if step == 0:
             self.keep(
                 "resolution",
                 0,
                 self._reader.resolution(self._reader.before(replayer.placed(arrays))),
             )
-        if step == 0 and 0 < own < rows and not rows % own:
-            self._pass(call, OWN_ROWS, 0, replayer.with_rows(arrays, np.arange(own)), rows)
-            self._pass(call, TILED_ROWS, 0, replayer.with_rows(arrays, np.arange(rows) % own), rows)
 
     def _pass(self, call: Call, name: str, step: int, arrays: List[Any], rows: int) -> None:
         assert self._replayer
@@ -260,3 +302,17 @@ class CheckedStep(LoopStep):
         """The rows by which the shapes of this call's draws are stored."""
         is_usual = self.rows and call.shapes == next(iter(self._traces))
         return self.rows[0] if is_usual else self.rows_in(call) or (self.rows or [0])[-1]
+
+
+def _meshes() -> List[Callable[[], Any]]:
+    """Returns a way back into each mesh that is in force: that of `with mesh`, and `set_mesh`'s."""
+    jax, module = sys.modules["jax"], importlib.import_module("jax._src.mesh")
+    found: List[Callable[[], Any]] = []
+    entered = getattr(getattr(module, "thread_resources", None), "env", None)
+    if entered and not entered.physical_mesh.empty:
+        found.append(lambda: entered.physical_mesh)
+    mesh = getattr(module, "get_concrete_mesh", lambda: None)()
+    if mesh is not None and not getattr(mesh, "empty", True):
+        enter = getattr(jax, "set_mesh", None) or jax.sharding.use_mesh
+        found.append(functools.partial(enter, mesh))
+    return found

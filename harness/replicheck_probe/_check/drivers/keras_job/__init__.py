@@ -63,8 +63,8 @@ class KerasJob(Driver):
 
         models = importlib.import_module(f"{keras.__name__}.models")
         for name, handler in (("save_model", job.save), ("load_model", load_model)):
-            _replace_everywhere(name, getattr(models, name), handler)
-        _replace_everywhere("clear_session", keras.backend.clear_session, self._distribution.clear)
+            replace_everywhere(name, getattr(models, name), handler)
+        replace_everywhere("clear_session", keras.backend.clear_session, self._distribution.clear)
 
     def _watch_optimizers(self, optimizers: Any) -> None:
         for module in (optimizers, getattr(optimizers, "legacy", None)):
@@ -76,7 +76,7 @@ class KerasJob(Driver):
                     setattr(base, name, replacement)
 
 
-def _replace_everywhere(name: str, real: Any, handler: Callable[..., Any]) -> None:
+def replace_everywhere(name: str, real: Any, handler: Callable[..., Any]) -> None:
     """Keras exports a function from many modules."""
     replacement = through(handler, real)
     for module_name, module in list(sys.modules.items()):

@@ -18,6 +18,7 @@ class BatchNorms:
         self._adjusted = adjusted
         self._patched: Set[type] = set()
         self.in_training: Set[int] = set()  # the ids of the layers that have used batch statistics
+        self.with_fixed_statistics: Set[int] = set()
 
     def watch(self, model: Any) -> None:
         for layer in model._flatten_layers():
@@ -48,6 +49,7 @@ class BatchNorms:
         tf, replicas = self._tf, self._replicas
         if not replicas.can_communicate:
             self._adjusted.add("BatchNormalization in a loop or a tf.function: statistics fixed")
+            self.with_fixed_statistics.add(id(layer))
             shared = (tf.zeros_like(own[0]), tf.ones_like(own[1]))
         elif replicas.strategy.num_replicas_in_sync > 1:
             self._adjusted.add("BatchNormalization: synchronised, and then measured as written")

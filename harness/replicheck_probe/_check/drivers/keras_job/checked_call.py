@@ -19,6 +19,7 @@ from replicheck_probe._check.script_run import (
     COMPARED,
     NUDGED,
     OWN_ROWS,
+    OWN_STATISTICS,
     TILED_ROWS,
     WARM_UP,
 )
@@ -40,7 +41,7 @@ class CheckedCall:
         self.job = job
         self.note = note
         self._devices = job.run.devices
-        self.keras = job.keras_of(model)
+        self.keras = variables.keras_of(model)
         self.instruments = job.instruments
         self.method: str = note["method"]
         self.model = model
@@ -48,7 +49,7 @@ class CheckedCall:
         self.given = given
         self.optimizers = variables.optimizers_of(model) if self.method in TRAINING else {}
         self.state = ModelState(model, self.optimizers, job.run.recording, note["id"])
-        self.rates = LearningRates(self.optimizers, job.run.recording, note["id"], self._devices)
+        self.rates = LearningRates(self.optimizers, job.run, note["id"])
         self.data: Dict[str, Data] = {}
         self.own_rows: Dict[str, int] = {}  # the batch size that this run's script has
 
@@ -201,6 +202,8 @@ class CheckedCall:
         """Runs the first steps again, and notes how coarse each weight's changes are."""
         first = {p: d.only(range(min(_NOISE_STEPS, len(d.sizes)))) for p, d in self.data.items()}
         Pass(self, NUDGED, first).run()
+        if self.note.get("has_fixed_statistics"):
+            Pass(self, OWN_STATISTICS, self.data).run()
         step = (self.method, 0)
         resolution = self.state.resolution(compared.readings.get(step, {}))
         self.job.run.keep(self.note, "resolution", step, resolution)
@@ -253,6 +256,8 @@ class CheckedCall:
                 self.note["clipping"].setdefault(limit, []).extend([step] if is_reached else [])
         if (phase, step) == (self.method, 0):
             self.instruments.note_draws(self.note, self._devices)
+            if phase in TRAINING and self.instruments.fixes_statistics(self.model):
+                self.note["has_fixed_statistics"] = True
 
     def let_callbacks_call(self, may_call: bool) -> None:
         """Has the Keras calls of the script's callbacks checked, and not run on all their data."""

@@ -62,6 +62,10 @@ class Instruments:
         used = self.batch_norms.in_training if self.batch_norms else ()
         return any(id(layer) in used for layer in model._flatten_layers())
 
+    def fixes_statistics(self, model: Any) -> bool:
+        fixed = self.batch_norms.with_fixed_statistics if self.batch_norms else ()
+        return any(id(layer) in fixed for layer in model._flatten_layers())
+
     def note_draws(self, note: Note, devices: int) -> None:
         """Notes how the last step drew random numbers, and which layers repeated theirs."""
         if not self.draws:

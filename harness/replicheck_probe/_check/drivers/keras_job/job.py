@@ -8,7 +8,7 @@ import re
 import sys
 from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
-from replicheck_probe._check.drivers.keras_job import nests, step_reader, variables
+from replicheck_probe._check.drivers.keras_job import nests, pairing, step_reader, variables
 from replicheck_probe._check.drivers.keras_job.checked_call import CheckedCall
 from replicheck_probe._check.drivers.keras_job.distribution import Distribution
 from replicheck_probe._check.drivers.keras_job.instruments import Instruments, shared_instruments
@@ -62,6 +62,7 @@ class Job:
         def run(note: Dict[str, Any]) -> Any:
             with own_code(f"taking over {method}"):
                 call = CheckedCall(self, note, model, real, given)
+                self.run.remember(call)
             return call.run()
 
         self._results[key] = self._checked(method, line, key[2:], model, run)
@@ -104,8 +105,9 @@ class Job:
             with own_code("reading a loaded model"):
                 optimizers = variables.optimizers_of(loaded)
                 note["is_distributed"] = True  # the file was written by a distributed model
+                weights = pairing.paired_weights(loaded, self.run.recording, note["id"])
                 self.run.keep(
-                    note, COMPARED, ("load", 0), step_reader.read_loaded(loaded, optimizers)
+                    note, COMPARED, ("load", 0), step_reader.read_loaded(weights, optimizers)
                 )
             return result
 
@@ -116,15 +118,6 @@ class Job:
         if not self.run.is_busy and not self.notes.own_loop:
             self.notes.own_loop = calling_line()
         return real(*arguments, **keywords)
-
-    def keras_of(self, model: Any) -> Any:
-        """Returns the public module of the Keras that the model is from."""
-        packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
-        if "tf_keras" in packages:
-            return sys.modules["tf_keras"]
-        if "keras" in packages and not sys.modules["keras"].__version__.startswith("2."):
-            return sys.modules["keras"]
-        return sys.modules["tensorflow"].keras
 
     def note_used_devices(self) -> None:
         """Looks at the devices early, after which TensorFlow need not trace them any more."""
@@ -168,7 +161,7 @@ class Job:
         """Does what has to be done at the script's first call."""
         if self._instruments:
             return
-        keras = self.keras_of(model)
+        keras = variables.keras_of(model)
         backend = keras.backend.backend()
         if backend not in ("tensorflow", "jax"):
             raise Unsupported(f"Keras is checked on TensorFlow and JAX, not on {backend}")

@@ -1,4 +1,7 @@
-"""Gives every run the first run's learning rate. A script may multiply it by the replicas."""
+"""Gives a stack's runs the learning rate of its first. A script may multiply it by the replicas.
+
+Another stack keeps its own, since a release that changes the rate changes the training.
+"""
 
 import sys
 from typing import Any, Dict, List, Tuple
@@ -7,17 +10,17 @@ import numpy as np
 
 from replicheck_probe._check.drivers.keras_job import variables
 from replicheck_probe._check.drivers.keras_job.variables import Named
-from replicheck_probe._check.recording import Recording
+from replicheck_probe._check.script_run import ScriptRun
 
 
 class LearningRates:
     """The learning rates of a model's optimizers during one call."""
 
-    def __init__(self, optimizers: Named, recording: Recording, call_id: str, devices: int) -> None:
+    def __init__(self, optimizers: Named, run: ScriptRun, call_id: str) -> None:
         self._optimizers = {label: variables.inner(o) for label, o in optimizers.items()}
-        self._recording = recording
-        self._id = call_id
-        self._devices = devices
+        self._recording = run.recording
+        self._id = f"{call_id}.{run.stack}"
+        self._devices = run.devices
         self.were_changed = False
 
     def pin_schedules(self) -> None:

@@ -1,11 +1,12 @@
 """Puts a model in the state that it had at the same point of the first run."""
 
 import re
+import zlib
 from typing import Any, Dict, Optional, Set
 
 import numpy as np
 
-from replicheck_probe._check.drivers.keras_job import variables
+from replicheck_probe._check.drivers.keras_job import pairing, variables
 from replicheck_probe._check.drivers.keras_job.variables import Named
 from replicheck_probe._check.recording import Recording, Stored
 from replicheck_probe._check.sketch import norm, nudged
@@ -24,12 +25,17 @@ class ModelState:
     All else is set only at the start, and then carries over from step to step.
     """
 
-    def __init__(self, model: Any, optimizers: Named, recording: Recording, call_id: str) -> None:
+    def __init__(
+        self, model: Any, optimizers: Named, recording: Recording, call_id: str, names_of: str = ""
+    ) -> None:
+        """The weights get the names that they have under the id `names_of`, if one is given."""
+        self._names_of = names_of or call_id
         self._model = model
         self._optimizers = optimizers
         self._recording = recording
         self._id = call_id
         self._start: Snapshot = {}
+        self._end: Snapshot = {}
         self._slots_at_start: Optional[Set[str]] = None
         self.weights: Named = {}  # by the names of the first run; a release may have others
         self.before_step: Dict[str, Stored] = {}
@@ -38,13 +44,9 @@ class ModelState:
         """Sets the state from which the call starts. The model must have been built."""
         self.note_existing_slots()
         self._reset_new_slots()
-        self._start = self._recording.once(f"{self._id}.start", lambda: self._snapshot({}))
-        own = list(variables.weights_of(self._model).values())
-        recorded = self._start["weights"]
-        if [list(w.shape) for w in own] != [stored["shape"] for stored in recorded.values()]:
-            raise Unsupported("the model has other weights here than in the first run")
-        self.weights = dict(zip(recorded, own))
-        self.before_step = recorded
+        self.weights = pairing.paired_weights(self._model, self._recording, self._names_of)
+        self._start = self._kept("start", {})
+        self.before_step = self._start["weights"]
         self._set(self._start)
 
     def note_existing_slots(self) -> None:
@@ -62,19 +64,19 @@ class ModelState:
         if step or nudge:
             for name, weight in (self.weights if nudge and not step else trainable).items():
                 value = self.load(self.before_step[name])
-                _assign(weight, nudged(value) if nudge else value)
+                variables.assign(weight, nudged(value) if nudge else value)
 
     def keep_end(self) -> None:
         """Stores the state after the call, unless a run has."""
         if not self._is_large:
-            self._recording.once(f"{self._id}.end", lambda: self._snapshot(self._start))
+            self._end = self._kept("end", self._start)
 
     def set_end(self) -> None:
         """Gives the script's later lines the same model in every run."""
         if self._is_large:
             self._set(dict(self._start, others={}))
         else:
-            self._set(self._recording.once(f"{self._id}.end", dict))
+            self._set(self._end)
 
     def resolution(self, reading: Dict[str, Named]) -> Dict[str, Named]:
         """Returns the least change that each weight in a step's reading can show."""
@@ -100,12 +102,28 @@ class ModelState:
         return bool(sum(sizes) > _LARGE_MODEL)
 
     def _others(self) -> Named:
-        return {**variables.slots_of(self._optimizers), **variables.seeds_of(self._model)}
+        slots = pairing.paired_slots(self._optimizers, self.weights)
+        return {**slots, **variables.seeds_of(self._model)}
+
+    def _kept(self, point: str, earlier: Snapshot) -> Snapshot:
+        """Returns the state that the first run had here.
+
+        A variable that the first run lacks, as another release may, is as in the first that has it.
+        """
+        name = f"{self._id}.{point}"
+        snapshot: Snapshot = self._recording.once(name, lambda: self._snapshot(earlier))
+        rest = {n: v for n, v in self._others().items() if n not in snapshot["others"]}
+        if rest:
+            name += f"-{zlib.crc32(repr(sorted(rest)).encode()):x}"
+            before = earlier.get("others", {})
+            snapshot["others"].update(
+                self._recording.once(name, lambda: self._stored(rest, before))
+            )
+        return snapshot
 
     def _snapshot(self, earlier: Snapshot) -> Snapshot:
-        weights = self.weights or variables.weights_of(self._model)
         return {
-            "weights": self._stored(weights, earlier.get("weights", {})),
+            "weights": self._stored(self.weights, earlier.get("weights", {})),
             "others": self._stored(self._others(), earlier.get("others", {})),
         }
 
@@ -124,11 +142,11 @@ class ModelState:
 
     def _set(self, snapshot: Snapshot) -> None:
         for name, weight in self.weights.items():
-            _assign(weight, self.load(snapshot["weights"][name]))
+            variables.assign(weight, self.load(snapshot["weights"][name]))
         for name, variable in self._others().items():
             stored = snapshot["others"].get(name)
             if stored and stored["shape"] == list(variable.shape):
-                _assign(variable, self.load(stored))
+                variables.assign(variable, self.load(stored))
 
     def _reset_new_slots(self) -> None:
         for label, optimizer in self._optimizers.items():
@@ -138,11 +156,6 @@ class ModelState:
                 if name not in (self._slots_at_start or ()):
                     if len(slot.shape):
                         value = first if "accumulator" in name else 0.0
-                        _assign(slot, np.full(list(slot.shape), value, np.float32))
+                        variables.assign(slot, np.full(list(slot.shape), value, np.float32))
                     elif re.search(r"iter(ations?)?$", name):
-                        _assign(slot, np.array(0))
-
-
-def _assign(variable: Any, value: Any) -> None:
-    dtype = getattr(variable.dtype, "as_numpy_dtype", None)
-    variable.assign(value.astype(dtype, copy=False) if dtype else value)
+                        variables.assign(slot, np.array(0))

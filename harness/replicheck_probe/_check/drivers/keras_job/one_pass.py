@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Dict, Iterable, List, Optional, Tuple
 from replicheck_probe._check.drivers.keras_job import step_reader, steps, traits
 from replicheck_probe._check.drivers.keras_job.data import ARRAYS, Data
 from replicheck_probe._check.drivers.keras_job.step_reader import Reading
-from replicheck_probe._check.script_run import AS_WRITTEN, COMPARED, NUDGED, WARM_UP
+from replicheck_probe._check.script_run import AS_WRITTEN, COMPARED, NUDGED, OWN_STATISTICS, WARM_UP
 from replicheck_probe._runner.hook_errors import own_code
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Pass(steps.StepObserver):
             result = call.real(call.model, **arguments)
         else:
             result = self._run_one_batch(arguments)
-        if self.name == COMPARED:
+        if self.name in (COMPARED, OWN_STATISTICS):
             with own_code(f"reading the result of {call.method}"):
                 self._read_result(result)
         return result
@@ -99,7 +99,8 @@ class Pass(steps.StepObserver):
             call.job.run.note_step(call.note, phase, step)
             if call.instruments.replicas:
                 distinct = call.job.run.distinct_rows(self.name, rows, call.own_rows[phase])
-                call.instruments.replicas.set_step(rows, distinct, self.name != AS_WRITTEN)
+                is_adjusted = self.name not in (AS_WRITTEN, OWN_STATISTICS)
+                call.instruments.replicas.set_step(rows, distinct, is_adjusted)
             if self.name == WARM_UP:
                 return
             if is_first:
@@ -121,7 +122,9 @@ class Pass(steps.StepObserver):
             if self.name == WARM_UP:
                 return
             if phase.startswith("predict"):
-                reading = step_reader.read_outputs((logs or {})["outputs"])
+                # Keras 3 may flatten a dict of outputs into the logs.
+                is_nested = list(logs or ()) == ["outputs"]
+                reading = step_reader.read_outputs(logs["outputs"] if logs and is_nested else logs)
             else:
                 reading = step_reader.read_logs(call.model, logs)
             if phase in TRAINING:

@@ -32,12 +32,12 @@ def read_state(state: ModelState) -> Reading:
     return {"state": moved}
 
 
-def read_loaded(model: Any, optimizers: Named) -> Reading:
-    weights = {
+def read_loaded(weights: Named, optimizers: Named) -> Reading:
+    copies = {
         name: np.concatenate([sketch(copy) for copy in variables.read_first_and_last(weight)])
-        for name, weight in variables.weights_of(model).items()
+        for name, weight in weights.items()
     }
-    return {"weights": weights, "slots": _sketches(variables.slots_of(optimizers))}
+    return {"weights": copies, "slots": _sketches(variables.slots_of(optimizers))}
 
 
 def read_logs(model: Any, logs: Optional[Dict[str, Any]]) -> Reading:

@@ -2,11 +2,22 @@
 
 import contextlib
 import re
+import sys
 from typing import Any, Dict, Iterable, List, Tuple
 
 import numpy as np
 
 Named = Dict[str, Any]
+
+
+def keras_of(model: Any) -> Any:
+    """Returns the public module of the Keras that the model is from."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    if "tf_keras" in packages:
+        return sys.modules["tf_keras"]
+    if "keras" in packages and not sys.modules["keras"].__version__.startswith("2."):
+        return sys.modules["keras"]
+    return sys.modules["tensorflow"].keras
 
 
 def weights_of(model: Any) -> Named:
@@ -90,6 +101,11 @@ def read(variable: Any) -> Any:
     if hasattr(stored, "read_value"):
         stored = stored.read_value() if _is_aggregated(stored) else _copies(stored)[0].value()
     return _as_array(stored)
+
+
+def assign(variable: Any, value: Any) -> None:
+    dtype = getattr(variable.dtype, "as_numpy_dtype", None)
+    variable.assign(value.astype(dtype, copy=False) if dtype else value)
 
 
 def read_first_and_last(variable: Any) -> List[Any]:

@@ -19,6 +19,7 @@ from replicheck_probe._check.script_run import (
     COMPARED,
     NUDGED,
     OWN_ROWS,
+    OWN_STATISTICS,
     TILED_ROWS,
     ScriptRun,
 )
@@ -40,11 +41,31 @@ class CheckedStep(LoopStep):
         instruments: Instruments,
     ) -> None:
         super().__init__(run, call_id, True, name, function)  # its first step tells if it trains
-        self._objects = objects
+        self.objects = objects
         self._instruments = instruments
         self._result: Any = None
         self._metrics: List[Any] = []  # those that the step updates
         self._own_rows = 0
+        self._first: Any = None  # the call and the values of the first step, once it has ended
+
+    @property
+    def can_repeat(self) -> bool:
+        return self._first is not None
+
+    def repeat(self, state_id: str, names_of: str) -> Dict[str, Any]:
+        """Takes the first step again from the present state, and keeps that. Returns its note."""
+        (call, values), run, objects = self._first, self.run, self.objects
+        state = ModelState(objects, objects.optimizers, run.recording, state_id, names_of)
+        rates = LearningRates(objects.optimizers, run, state_id)
+        with self._instruments.watching(objects, objects.optimizers, self.note["id"]):
+            reading = self._pass(call, COMPARED, 0, values, None, state, rates)
+            if run.devices == 1:
+                self._pass(call, NUDGED, 0, values, None, state, rates)
+                self.keep("resolution", 0, state.resolution(reading))
+            if self._needs_own_statistics:
+                self._pass(call, OWN_STATISTICS, 0, values, None, state, rates)
+        state.set_start()
+        return self.note_of_first_step
 
     def store(self, call: Call) -> Any:
         tf, entries = sys.modules["tensorflow"], []
@@ -74,7 +95,7 @@ class CheckedStep(LoopStep):
             rows = self.rows_in(call)
             self._set_step(rows, rows, True)
             result = call.with_leaves(call.leaves)
-        self._instruments.gradients.take(variables.weights_of(self._objects))  # not a later step's
+        self._instruments.gradients.take(variables.weights_of(self.objects))  # not a later step's
         return result
 
     def rows_in(self, call: Call) -> int:
@@ -89,7 +110,7 @@ class CheckedStep(LoopStep):
                 self.note.setdefault("reductions", {})[name] = how
 
     def _check(self, call: Call, step: int, stored: Any) -> Any:
-        run, objects = self.run, self._objects
+        run, objects = self.run, self.objects
         with own_code("loading the arguments of a step"):
             values = [(is_batch, nests.decode(value, run.recording)) for is_batch, value in stored]
             rows = nests.row_count([value for is_batch, value in values if is_batch])
@@ -103,7 +124,7 @@ class CheckedStep(LoopStep):
             with own_code("preparing a step"):
                 name = f"{self.note['id']}.{step}"
                 state = ModelState(objects, objects.optimizers, run.recording, name)
-                rates = LearningRates(objects.optimizers, run.recording, name, run.devices)
+                rates = LearningRates(objects.optimizers, run, name)
             if step == 0:
                 self._build(call, values, state, rates)
 
@@ -122,18 +143,18 @@ class CheckedStep(LoopStep):
             state.set_end()
             if rates.were_changed:
                 run.notes.adjusted.add("the learning rate: that of the most devices in all runs")
-        self._result = result
+        self._result, self._first = result, self._first or (call, values)
         return result
 
     def _watching(self, call: Call) -> Any:
         with own_code("listing the script's variables"):
-            self._objects.collect(call.strategy)
+            self.objects.collect(call.strategy)
         self.note["is_distributed"] = call.strategy.num_replicas_in_sync == self.run.devices
-        return self._instruments.watching(self._objects, self._objects.optimizers, self.note["id"])
+        return self._instruments.watching(self.objects, self.objects.optimizers, self.note["id"])
 
     def _build(self, call: Call, values: Any, state: ModelState, rates: LearningRates) -> None:
         """Takes a step, which creates what is made on first use, and shows what the step does."""
-        objects, gradients = self._objects, self._instruments.gradients
+        objects, gradients = self.objects, self._instruments.gradients
         with own_code("preparing a step"):
             objects.has_gradient = False
             state.note_existing_slots()
@@ -163,12 +184,14 @@ class CheckedStep(LoopStep):
 
     def _further_passes(self, step: int, rows: int, run_pass: Any) -> None:
         run, own = self.run, self._own_rows
+        if self._needs_own_statistics:
+            run_pass(OWN_STATISTICS)
         if run.explains:
             for name, order in run.replays(rows).items():
                 run_pass(name, order)
             self.note["graph"] = self._instruments.graph()
         elif run.devices > 1:
-            is_scaled = variables.loss_scales(self._objects.optimizers)
+            is_scaled = variables.loss_scales(self.objects.optimizers)
             if self.trains and (is_scaled or (self.note["has_batch_norm"] and step == 0)):
                 run_pass(AS_WRITTEN)
         elif step < NOISE_STEPS:
@@ -176,6 +199,10 @@ class CheckedStep(LoopStep):
             if step == 0 and 0 < own < rows and not rows % own:
                 run_pass(OWN_ROWS, np.arange(own))
                 run_pass(TILED_ROWS, np.arange(rows) % own)
+
+    @property
+    def _needs_own_statistics(self) -> bool:
+        return self.run.devices == 1 and "has_fixed_statistics" in self.note
 
     def _pass(
         self,
@@ -187,7 +214,7 @@ class CheckedStep(LoopStep):
         state: ModelState,
         rates: LearningRates,
     ) -> Reading:
-        objects = self._objects
+        objects = self.objects
         with own_code("preparing a step"):
             state.set_start()
             state.set_weights_for(0, name == NUDGED)
@@ -204,7 +231,9 @@ class CheckedStep(LoopStep):
                 scale.assign(min(float(scale.numpy()), SAFE_LOSS_SCALE))
             rows = self.rows[step] if order is None else len(order)
             self._set_step(
-                rows, self.run.distinct_rows(name, rows, self._own_rows), name != AS_WRITTEN
+                rows,
+                self.run.distinct_rows(name, rows, self._own_rows),
+                name not in (AS_WRITTEN, OWN_STATISTICS),
             )
             leaves = self._leaves(call, values, order)
         self._result = call.with_leaves(leaves)
@@ -262,7 +291,7 @@ class CheckedStep(LoopStep):
             self._instruments.replicas.set_step(rows, max(1, distinct_rows), synchronise)
 
     def _note_step(self, step: int, reading: Reading) -> None:
-        note, objects, run = self.note, self._objects, self.run
+        note, objects, run = self.note, self.objects, self.run
         for limit, is_reached in traits.clipping(
             objects.optimizers, reading.get("gradient", {})
         ).items():
@@ -275,6 +304,8 @@ class CheckedStep(LoopStep):
         dtypes = {str(getattr(layer, "compute_dtype", "")) for layer in objects._flatten_layers()}
         note["least_noise"] = max((ROUNDING.get(dtype, 0.0) for dtype in dtypes), default=0.0)
         note["has_batch_norm"] = self.trains and self._instruments.trains_batch_norm(objects)
+        if self.trains and self._instruments.fixes_statistics(objects):
+            note["has_fixed_statistics"] = True
         note["sources"]["optimizer"] = made.choices(None, objects.optimizers, "")["optimizer"]
         self._instruments.note_draws(note, run.devices)
 

@@ -8,6 +8,9 @@ from typing import Any, List
 from replicheck_probe._check.drivers.keras_job import made, variables
 from replicheck_probe._check.drivers.keras_job.variables import Named
 
+# A model of Keras 2 has these variables for its own methods, and one of Keras 3 does not.
+_COUNTERS = ("_train_counter", "_test_counter", "_predict_counter", "_steps_per_execution")
+
 
 class Objects:
     """It has the attributes of a model that the Keras driver's parts read."""
@@ -49,6 +52,12 @@ class Objects:
         taken += [vars(o).get("_learning_rate") for o in optimizers]
         taken += [v for o in optimizers for v in vars(o).get("_hyper", {}).values()]
         taken += [*variables.seeds_of(self).values(), *variables.loss_scales(self.optimizers)]
+        taken += [
+            vars(layer)[name]
+            for layer in self._flatten_layers()
+            for name in _COUNTERS
+            if hasattr(vars(layer).get(name), "assign")
+        ]
         known = {id(variables.in_backend(variable)) for variable in taken}
         of_keras = {id(variables.in_backend(v)): v for v in self.variables}
         self.weights = [

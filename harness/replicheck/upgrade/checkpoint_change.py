@@ -1,0 +1,151 @@
+"""Classes one checkpoint on one number of devices, by what each stack does with the same file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from replicheck.judge.difference_text import ON_THE_BASELINE
+from replicheck.judge.error_messages import one_line
+from replicheck.judge.job.call import Shown
+from replicheck.judge.job.comparison import JobComparison
+from replicheck.model.script_notes import TRAINING
+from replicheck.model.script_result import Finding
+from replicheck.record.gate_json import Class
+from replicheck.upgrade import loaded_state
+from replicheck.upgrade.checkpoint_files import Loaded, Stage
+
+_STAGES: dict[Stage, str] = {"predict": "the predictions", "step": "the next step"}
+_FROM_THE_GRADIENT = ("gradient", "update", "slots")
+
+
+@dataclass(frozen=True)
+class Crossed:
+    kind: Class
+    text: str
+    gaps: Sequence[str] = ()  # what could not be compared, and why
+
+
+@dataclass(frozen=True)
+class Sides:
+    """The trials of one checkpoint."""
+
+    before: Loaded
+    after: Loaded
+    alone: tuple[Loaded, Loaded]  # the same on one device, where the noise is measured
+    of_script: Shown  # how the script's own calls differ between the stacks, with no checkpoint
+    rtol: float | None = None
+
+
+@dataclass
+class _Calls:
+    harm: list[str] = field(default_factory=list)
+    agreed: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+
+
+def classify(sides: Sides) -> Crossed:
+    before, after = sides.before, sides.after
+    for name, side in (("baseline", before), ("candidate", after)):
+        if side.trial.problem:
+            return Crossed("inconclusive", f"on the {name}, {one_line(side.trial.problem)}")
+    if not before.has_loaded:
+        return _without_a_control(sides)
+    way = f" with {' and '.join(before.trial.way)}" if before.trial.way else ""
+    if not after.has_loaded:
+        failure = one_line(after.failures["load"])
+        return Crossed("regressed", f"loads{way} only on the baseline; the candidate {failure}")
+    state = loaded_state.compare(before, after)
+    if state.harm:
+        return Crossed("regressed", f"loads wrong: the candidate {', and '.join(state.harm)}")
+    calls = _Calls()
+    for stage in _STAGES:
+        _compare(stage, sides, bool(state.gained), calls)
+    if calls.harm:
+        return Crossed("regressed", f"loads wrong: {calls.harm[0]}")
+    if not state.agreeing:
+        return Crossed("inconclusive", "the baseline's load restores nothing to compare with")
+    agreed = (
+        f"loads{way}, and agrees with the baseline in {', '.join(state.agreement + calls.agreed)}"
+    )
+    return Crossed("unchanged", "; ".join([agreed, *state.remarks]), calls.gaps)
+
+
+def _without_a_control(sides: Sides) -> Crossed:
+    """The baseline cannot load its own file. It may still have the state that it saved."""
+    before, after = sides.before, sides.after
+    failure = f"the baseline {one_line(before.failures['load'])}"
+    if not after.has_loaded:
+        gap = "neither stack loads it, so nothing was compared"
+        return Crossed("still-broken", f"neither stack loads it; {failure}", [gap])
+    if not before.state:
+        gap = "the baseline cannot load it, so the candidate's load had nothing to agree with"
+        return Crossed("fixed", f"only the candidate loads it; {failure}", [gap])
+    state, calls = loaded_state.compare(before, after), _Calls()
+    state.allow_for_unsaved_slots()
+    for stage in _STAGES:
+        _compare(stage, sides, False, calls)
+    if harm := [*(f"the candidate {text}" for text in state.harm), *calls.harm]:
+        return Crossed("regressed", f"loads wrong, with no error: {harm[0]}; {failure}")
+    agreed = f"it agrees with what was saved in {', '.join(state.agreement + calls.agreed)}"
+    text = "; ".join([f"only the candidate loads it, and {agreed}", *state.remarks, failure])
+    return Crossed("fixed", text, calls.gaps)
+
+
+def _compare(stage: Stage, sides: Sides, has_gained: bool, calls: _Calls) -> None:
+    before, after, what = sides.before, sides.after, _STAGES[stage]
+    if stage in before.failures:
+        calls.gaps.append(f"{what}: on the baseline too, that {one_line(before.failures[stage])}")
+        return
+    if not _has(before, stage):
+        return
+    if stage in after.failures:
+        calls.harm.append(f"on the candidate, {what} {one_line(after.failures[stage])}")
+        return
+    if not _has(after, stage):
+        calls.gaps.append(f"{what}: on the candidate, the script did not get through that call")
+        return
+    shown = _shown(stage, after, before, sides)
+    if shown.findings and sides.alone[0] is not before and _has(sides.alone[0], stage):
+        # Where the two differ, one device shows which of them is right.
+        against_one = _shown(stage, after, sides.alone[0], sides)
+        shown = against_one if against_one.agreed and not against_one.findings else shown
+    own = [found for found in shown.findings if not _differs_anyway(found, sides.of_script)]
+    if own and stage == "step" and has_gained:
+        calls.gaps.append(f"{what}: the candidate restores more, and so takes another")
+    elif own:
+        calls.harm.append(f"in {what}, {own[0].text}")
+    elif shown.findings:
+        calls.gaps.append(f"{what}: that call differs between the stacks with no checkpoint too")
+    elif shown.doubts or not shown.agreed:
+        calls.gaps.append(
+            f"{what}: {next(iter(shown.doubts), 'it gave nothing that could differ')}"
+        )
+    else:
+        calls.agreed.append(f"{what} ({'; '.join(shown.agreed)})")
+
+
+def _shown(stage: Stage, seen: Loaded, wanted: Loaded, sides: Sides) -> Shown:
+    noise = [side.evidence for side in sides.alone]
+    comparison = JobComparison(
+        seen.evidence, wanted.evidence, 1, sides.rtol, ON_THE_BASELINE, noise
+    )
+    shown = Shown()
+    for phase in comparison.phases:
+        if _stage_of(phase.place.phase) == stage:
+            phase.add_to(shown)
+    return shown
+
+
+def _has(side: Loaded, stage: Stage) -> bool:
+    return any(_stage_of(call.method) == stage for call in side.trial.calls)
+
+
+def _stage_of(method: str) -> Stage:
+    return "step" if method in TRAINING else "predict"
+
+
+def _differs_anyway(finding: Finding, of_script: Shown) -> bool:
+    """Whether the script's own calls show a difference that would cause this one."""
+    alike = (f for f in of_script.findings if _stage_of(f.phase) == _stage_of(finding.phase))
+    kinds = {other.kind for other in alike}
+    follows = finding.kind in _FROM_THE_GRADIENT and not kinds.isdisjoint(_FROM_THE_GRADIENT)
+    return follows or finding.kind in kinds

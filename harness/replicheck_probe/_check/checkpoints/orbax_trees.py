@@ -1,0 +1,301 @@
+"""What Orbax saves, by a checkpointer or a manager. Flax's `checkpoints` module uses those too.
+
+A later step may donate the saved arrays, so the files are copied as the script writes them.
+"""
+
+import contextlib
+import importlib.machinery
+import inspect
+import os
+import shutil
+import sys
+import zlib
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+from replicheck_probe._check.checkpoints.format import (
+    MOST_FROM_A_LINE,
+    Entry,
+    Format,
+    Saves,
+    name_of,
+)
+from replicheck_probe._check.checkpoints.trial import LOAD, STEP, Trial
+from replicheck_probe._check.drivers.driver import through
+from replicheck_probe._check.drivers.jax_loop.arguments import as_array
+from replicheck_probe._check.drivers.jax_loop.checked_step import CheckedStep
+from replicheck_probe._check.script_run import ScriptRun
+from replicheck_probe._check.sketch import sketch
+from replicheck_probe._runner.hook_errors import own_code
+from replicheck_probe._runner.values import key_name
+
+_PACKAGE = "orbax.checkpoint"
+_ONLY, _DEFAULT = "", "default"  # the one item of a checkpointer, and that of a manager
+_MOST_COPIES = 8  # of one tree, as its training goes on
+_TREES = ("Standard", "PyTree")
+_NOT_DUE = "its manager did not save in the shortened run"
+
+
+class _Item(NamedTuple):
+    kind: str  # as in the name of its class of arguments, such as `Standard` in `StandardSave`
+    tree: Any
+
+
+class _Tree:
+    """The saves from one line that have one structure."""
+
+    def __init__(self) -> None:
+        self.targets: Dict[str, _Item] = {}  # with the shapes and shardings of this run
+        self.entry: Optional[Entry] = None
+        self.copied_at: List[int] = []
+
+
+class OrbaxTrees(Format):
+    def __init__(self, run: ScriptRun, saves: Saves) -> None:
+        super().__init__(run, saves)
+        self._trees: Dict[str, Dict[Any, _Tree]] = {}  # by line, and by the names of the leaves
+        self._directory: Any = None  # the last that a checkpointer was given
+
+    def install(self) -> None:
+        sys.meta_path.insert(0, _AfterOrbax(self._watch))
+
+    def _watch(self, ocp: Any) -> None:
+        for name in ("Checkpointer", "AsyncCheckpointer", "StandardCheckpointer"):
+            owner = getattr(ocp, name, object)
+            if "save" in vars(owner):
+                owner.save = through(self._save, owner.save)  # type: ignore[union-attr]
+        ocp.CheckpointManager.save = through(self._save, ocp.CheckpointManager.save)
+
+    def _save(self, real: Any, owner: Any, *arguments: Any, **keywords: Any) -> Any:
+        is_manager = hasattr(owner, "latest_step")
+        if not is_manager:
+            self._directory = arguments[0] if arguments else keywords.get("directory")
+        if self.saves.is_saving or self.run.is_over:
+            return real(owner, *arguments, **keywords)
+        with self.saves.saving() as line:
+            with own_code("looking at a save of Orbax"):
+                items = _items(real, owner, arguments, keywords)
+                key, tree = self._tree_for(line, items)
+            result = real(owner, *arguments, **keywords)
+            if is_manager and not result:  # it is not due at this step
+                if not (tree and tree.entry):
+                    self.saves.left_out[name_of(owner.directory)] = _NOT_DUE
+            elif tree and self._is_to_be_copied(tree):
+                getattr(owner, "wait_until_finished", lambda: None)()
+                name = name_of(owner.directory if is_manager else self._directory)
+                self.saves.left_out.pop(name, None)
+                with self.saves.keeping(name):
+                    tree.entry = self._copy(key, name, is_manager, items)
+        return result
+
+    def _tree_for(self, line: str, items: Dict[str, _Item]) -> Tuple[Any, Optional[_Tree]]:
+        trees = self._trees.setdefault(line, {})
+        names = tuple(_leaves({n: item.tree for n, item in items.items() if item.kind in _TREES}))
+        if names not in trees and len(trees) == MOST_FROM_A_LINE:
+            self.saves.left_out[f"further trees at {line}"] = "they are more than a gate loads"
+            return None, None
+        tree = trees.setdefault(names, _Tree())
+        for name, item in items.items():
+            is_tree = item.kind in _TREES
+            tree.targets[name] = item._replace(tree=_abstract(item.tree) if is_tree else None)
+        return [line, list(trees).index(names)], tree
+
+    def _is_to_be_copied(self, tree: _Tree) -> bool:
+        """The last one has the most training in it, but a step that was skipped adds none."""
+        is_new = self.run.calls_made not in tree.copied_at and len(tree.copied_at) < _MOST_COPIES
+        if self.saves.are_kept and is_new:
+            tree.copied_at.append(self.run.calls_made)
+        return self.saves.are_kept and is_new
+
+    def _copy(self, key: List[Any], name: str, is_manager: bool, items: Dict[str, _Item]) -> Entry:
+        entry_id = f"orbax{list(self._trees).index(key[0])}-{key[1]}"
+        copy = os.path.join(self.saves.new_folder(entry_id), "0")
+        shutil.copytree(str(self._directory), copy)
+        for item_name, item in items.items():
+            if item.kind not in (*_TREES, "Json"):
+                why = f"the gate does not load an item of the kind {item.kind}"
+                self.saves.left_out[f"{name}/{item_name}".rstrip("/")] = why
+        leaves = _leaves({n: item.tree for n, item in items.items() if item.kind in _TREES})
+        return {
+            "id": entry_id,
+            "name": name,
+            "format": "Orbax",
+            "line": key[0],
+            "was_reached": True,
+            "devices": self.run.devices,
+            "number": key[1],
+            "is_managed": is_manager,
+            "has_trees": bool(leaves),
+            "arguments": self._as_arguments(leaves),
+        }
+
+    def _as_arguments(self, leaves: Dict[str, Any]) -> Dict[str, Dict[int, str]]:
+        """Tells by their values which leaves are which arguments of each training step."""
+        names = {_digest(as_array(leaf)): name for name, leaf in leaves.items() if _is_number(leaf)}
+        found: Dict[str, Dict[int, str]] = {}
+        for step in self._steps():
+            for index, result in step.carried_results().items():
+                array = as_array(result)
+                for digest in map(_digest, [array, *array[:1]] if array.ndim else [array]):
+                    if digest in names:  # the second is one device's copy
+                        found.setdefault(step.note["id"], {}).setdefault(index, names[digest])
+        return found
+
+    def _steps(self) -> List[CheckedStep]:
+        steps = (step for step in self.run.checked if isinstance(step, CheckedStep))
+        return [step for step in steps if step.trains and step.can_repeat]
+
+    def write(self, has_unseen_saves: bool) -> List[Entry]:
+        trees = (tree for trees in self._trees.values() for tree in trees.values())
+        return [tree.entry for tree in trees if tree.entry and tree.entry["has_trees"]]
+
+    def try_out(self, trial: Trial) -> None:
+        entry = trial.entry
+        trees = list(self._trees.get(entry["line"], {}).values())
+        if len(trees) <= entry["number"]:
+            trial.give_up(f"the script did not come to its save at {entry['line']}")
+            return
+        targets = trees[entry["number"]].targets
+        with trial.stage(LOAD):
+            restored = _leaves(_restore(trial.folder, entry["is_managed"], targets))
+        if not trial.has_loaded:
+            return
+        wanted = _leaves({name: item.tree for name, item in targets.items()})
+        for name, leaf in restored.items():
+            if type(leaf).__name__ == "ShapeDtypeStruct":
+                trial.notes["unrestored"].append(f"weights/{name}")
+            elif not _is_number(leaf):
+                trial.keep("weights", name, sketch(np.array(str(leaf))))
+            else:
+                trial.keep("weights", name, sketch(as_array(leaf)))
+                trial.notes.setdefault("forms", {})[name] = _form(leaf, wanted.get(name))
+        for step in self._steps():
+            names = entry["arguments"].get(step.note["id"], {})
+            if names and all(_is_number(restored.get(name)) for name in names.values()):
+                state = {int(index): as_array(restored[name]) for index, name in names.items()}
+                with trial.stage(STEP):
+                    trial.add_call(step.repeat(state))
+
+
+class _AfterOrbax:
+    """An entry of `sys.meta_path`. `after_import` takes only a top-level package."""
+
+    def __init__(self, callback: Callable[[Any], None]) -> None:
+        self._callback = callback
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        spec: Any = name == _PACKAGE and importlib.machinery.PathFinder.find_spec(name, path)
+        if not spec:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_call_back(module: Any) -> None:
+            execute(module)
+            with own_code("adding its hooks to Orbax"):
+                self._callback(module)
+
+        spec.loader.exec_module = execute_and_call_back
+        return spec
+
+
+def _items(real: Any, owner: Any, arguments: Any, keywords: Dict[str, Any]) -> Dict[str, _Item]:
+    """Returns what a call saves, by the names of the items."""
+    given = dict(keywords)
+    with contextlib.suppress(TypeError):
+        given.update(inspect.signature(real).bind(owner, *arguments, **keywords).arguments)
+    is_manager = hasattr(owner, "latest_step")
+    only = _DEFAULT if is_manager else _ONLY
+    for value in (*arguments[1:], keywords.get("args")):
+        if value is not None and type(value).__name__ in ("Composite", "CompositeArgs"):
+            return {name: _item(part) for name, part in value.items() if part is not None}
+        if type(value).__name__.endswith(("Save", "SaveArgs")):
+            return {only: _item(value)}
+    named = (given[name] for name in ("items", "item", "state") if name in given)
+    tree = next(named, arguments[1] if len(arguments) > 1 else None)
+    if not is_manager:
+        return {only: _Item(_kind_of(getattr(owner, "_handler", None)), tree)}
+    is_single = getattr(owner, "_single_item", None)
+    if is_single is None:
+        is_single = getattr(getattr(owner, "_default_item", None), "get", lambda: True)()
+    if is_single or not isinstance(tree, dict):
+        return {only: _Item("PyTree", tree)}
+    has_arrays = {
+        n: any(hasattr(v, "shape") for v in _leaves({n: t}).values()) for n, t in tree.items()
+    }
+    return {n: _Item("PyTree" if has_arrays[n] else "Json", t) for n, t in tree.items()}
+
+
+def _item(args: Any) -> _Item:
+    return _Item(_kind_of(args), getattr(args, "item", None))
+
+
+def _kind_of(value: Any) -> str:
+    name = type(getattr(value, "_handler", value)).__name__
+    return next((kind for kind in (*_TREES, "Json") if name.startswith(kind)), name)
+
+
+def _restore(folder: str, is_managed: bool, targets: Dict[str, _Item]) -> Dict[str, Any]:
+    """Restores the items as a script would, each onto the devices of this run."""
+    ocp = sys.modules[_PACKAGE]
+    wanted = {}
+    for name, (kind, tree) in targets.items():
+        if kind == "Standard":
+            wanted[name] = ocp.args.StandardRestore(tree)
+        elif kind == "PyTree":
+            each = ocp.checkpoint_utils.construct_restore_args(tree)
+            wanted[name] = ocp.args.PyTreeRestore(tree, restore_args=each)
+        elif kind == "Json":
+            wanted[name] = ocp.args.JsonRestore()
+    path = os.path.join(folder, "0")
+    if _ONLY in wanted:
+        handler = getattr(ocp, f"{targets[_ONLY].kind}CheckpointHandler")()
+        return {_ONLY: ocp.Checkpointer(handler).restore(path, args=wanted[_ONLY])}
+    args = ocp.args.Composite(**wanted)
+    if is_managed:
+        restored = ocp.CheckpointManager(folder).restore(0, args=args)
+    else:
+        restored = ocp.Checkpointer(ocp.CompositeCheckpointHandler()).restore(path, args=args)
+    return {name: restored[name] for name in wanted}
+
+
+def _abstract(tree: Any) -> Any:
+    """Returns the tree without its values."""
+    jax = sys.modules["jax"]
+
+    def of_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array):
+            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=leaf.sharding)
+        if isinstance(leaf, np.ndarray):
+            return np.zeros(leaf.shape, leaf.dtype)
+        return type(leaf)() if isinstance(leaf, (int, float, str)) else leaf
+
+    return jax.tree_util.tree_map(of_leaf, tree)
+
+
+def _leaves(trees: Dict[str, Any]) -> Dict[str, Any]:
+    found: Dict[str, Any] = {}
+    for item, tree in trees.items():
+        for path, leaf in sys.modules["jax"].tree_util.tree_flatten_with_path(tree)[0]:
+            parts = [part for part in map(key_name, path) if part not in ("value", "raw_value")]
+            name = "/".join(parts if item in (_ONLY, _DEFAULT) else [item, *parts])
+            found[f"{name}#{len(found)}" if name in found else name] = leaf
+    return found
+
+
+def _is_number(leaf: Any) -> bool:
+    is_array = hasattr(leaf, "dtype") and type(leaf).__name__ != "ShapeDtypeStruct"
+    return isinstance(leaf, (int, float)) or (is_array and str(leaf.dtype)[0] not in "<O|")
+
+
+def _form(leaf: Any, target: Any) -> str:
+    """Describes an array by its shape and type, and says if it is not where it was asked for."""
+    if not np.shape(leaf):
+        return "one number"
+    sharding, own = getattr(target, "sharding", None), getattr(leaf, "sharding", None)
+    is_placed = sharding is None or (own is not None and own.is_equivalent_to(sharding, leaf.ndim))
+    return f"{leaf.dtype}{list(leaf.shape)}" + ("" if is_placed else " on other devices")
+
+
+def _digest(array: Any) -> Tuple[Any, ...]:
+    return array.shape, zlib.crc32(np.asarray(array, np.float64).tobytes())
