@@ -27,13 +27,15 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy harness benchmarks reports/results.py docs/*.py ci/nightly cases/conftest.py
+	$(BIN)/mypy ci/action
 	for case in cases/*/case.toml; do $(BIN)/mypy "$${case%/case.toml}" || exit 1; done
 
-bench: $(INSTALLED)  ## about 100 minutes on 2 cores, or 40 with ROUNDS=1, besides check.py and an hour of sweep.py
+bench: $(INSTALLED)  ## about 115 minutes on 2 cores, or 55 with ROUNDS=1, besides check.py and an hour of sweep.py
 	$(BIN)/python benchmarks/budget.py
 	$(BIN)/python benchmarks/search_logs.py
 	$(BIN)/python benchmarks/report.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/gate.py
 	$(BIN)/python benchmarks/sweep.py
 	$(BIN)/python benchmarks/check.py $(ROUNDS)
 	$(BIN)/python benchmarks/matrix.py core $(ROUNDS)

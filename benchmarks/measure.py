@@ -21,7 +21,7 @@ class Cost:
     idle: float  # seconds, summed over the machine's cores
 
 
-def measured(*arguments: str) -> Cost:
+def measured(*arguments: str, exit_codes: tuple[int, ...] = (0,)) -> Cost:
     """Runs replicheck with these arguments, and returns the cost. Exits if the command fails."""
     peak, cpu = 0, 0.0
     with tempfile.TemporaryFile("w+") as output:
@@ -32,7 +32,7 @@ def measured(*arguments: str) -> Cost:
                 peak, cpu = max(peak, host.memory_info().rss), sum(host.cpu_times()[:2])
             time.sleep(0.01 if time.perf_counter() - began < 5 else 0.1)
         seconds = time.perf_counter() - began
-        if host.returncode:
+        if host.returncode not in exit_codes:
             output.seek(0)
             sys.exit(f"{output.read()}\nreplicheck {' '.join(arguments)}: exit {host.returncode}")
     return Cost(seconds, cpu, peak / 1e6, psutil.cpu_times().idle - idle_before)

@@ -34,6 +34,12 @@ def poetry_source(index):
     return f'[[tool.poetry.source]]\nname = "team"\nurl = "{index}"\n'
 
 
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text))
+
+
 class Team:
     def __init__(self, folder):
         self.folder = folder
@@ -41,9 +47,7 @@ class Team:
         self.git("init", "--quiet", "--initial-branch=main")
 
     def write(self, files):
-        for name, text in files.items():
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / name).write_text(textwrap.dedent(text))
+        write(self.folder, files)
         return self
 
     def edit(self, name, old, new):

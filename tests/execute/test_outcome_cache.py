@@ -173,7 +173,7 @@ def test_every_input_is_in_the_key(project, monkeypatch):
     keys.append(outcome_cache.key_of(cell, {}))
     monkeypatch.setattr(paths, "PROBE", shutil.copytree(paths.PROBE, project.folder / "probe"))
     (paths.PROBE / "_runner/cell.py").write_text("")
-    monkeypatch.setattr(outcome_cache, "_this_host", outcome_cache._this_host.__wrapped__)
+    monkeypatch.setattr(outcome_cache, "this_host", outcome_cache.this_host.__wrapped__)
     keys.append(outcome_cache.key_of(cell, {}))
     assert len(set(keys) - {None}) == len(keys)
     existing = dataclasses.replace(cell.stack, interpreter=Path(sys.executable))

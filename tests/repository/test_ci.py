@@ -13,6 +13,7 @@ from replicheck.model.lock import CondaFile
 from replicheck.model.stack import host_platform
 from replicheck.provision import installers, prefix
 from samples import GUARD, RIGHT, ROOT, SUMMED
+from teams import Team
 
 stacks = pytest.mark.stacks
 WORKFLOWS = sorted((ROOT / ".github/workflows").glob("*.yml"))
@@ -81,9 +82,7 @@ def test_a_night_without_gpus_does_not_fall_back(project):
 def test_the_gate_compares_the_working_tree_with_a_commit(project):
     (project.folder / "requirements.txt").write_text("-r pins.txt\n")
     (project.folder / "pins.txt").write_text("jax==0.8.0\n")
-    git = ["git", "-C", project.folder, "-c", "user.name=test", "-c", "user.email=test@invalid"]
-    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Pin JAX"]):
-        subprocess.run([*git, *command], check=True)
+    Team(project.folder).commit()
     (project.folder / "pins.txt").write_text("jax==0.8.1\n")
     flags = ("requirements.txt", "gate", "vmap_shard_map_psum", "--devices", "2")
     assert entry_point(project, "gate", "no-such-branch", *flags) == (2, "")
@@ -111,4 +110,20 @@ def test_actionlint_passes(tmp_path):
         files = [CondaFile(**file) for file in json.loads(answer.read_text())]
         installers.install_conda(files, tmp_path / "tool", tmp_path / "tool", stop)
     config = ("-config-file", ROOT / ".github/actionlint.yaml")
-    subprocess.run([tmp_path / "tool/bin/actionlint", *config, *WORKFLOWS], cwd=ROOT, check=True)
+    actionlint = tmp_path / "tool/bin/actionlint"
+    subprocess.run([actionlint, *config, *WORKFLOWS], cwd=ROOT, check=True)
+
+    # It checks an action's metadata where a workflow uses it, and its steps only as a workflow's.
+    guide = (ROOT / "docs/upgrade-gate.md").read_text().split("```yaml\n")[1].split("```")[0]
+    action = yaml.safe_load((ROOT / "action.yml").read_text())
+    called = {"inputs": {name: {"type": "string"} for name in action["inputs"]}}
+    job = {"runs-on": "ubuntu-latest", "steps": action["runs"]["steps"]}
+    files = {
+        "action.yml": (ROOT / "action.yml").read_text(),
+        ".github/workflows/guide.yml": guide.replace("OWNER/replicheck@COMMIT", "./"),
+        ".github/workflows/steps.yml": yaml.dump(
+            {"on": {"workflow_call": called}, "jobs": {"a": job}}
+        ),
+    }
+    Team(tmp_path / "user").write(files)
+    subprocess.run([actionlint], cwd=tmp_path / "user", check=True)

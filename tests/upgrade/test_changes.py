@@ -16,6 +16,7 @@ from replicheck.record.run_json import CellRecord, Run, StackRecord
 from replicheck.upgrade import bisect_search, gate_decision
 from replicheck.upgrade.cell_pairs import CellPair
 from replicheck.upgrade.changes import Change, classify
+from replicheck.upgrade.gate_decision import Compared
 from replicheck.upgrade.side import Side
 from samples import cell, evidence, returned
 
@@ -206,7 +207,7 @@ def decided(kinds, *waivers, today=date(2027, 1, 1)):
         CellPair(dataclasses.replace(of, devices=2**i), record, record, Change(kind, "why"))
         for i, kind in enumerate(kinds)
     ]
-    return gate_decision.decide((of.stack, of.stack), "cpu", results, {}, waivers, today)
+    return gate_decision.decide((of.stack, of.stack), "cpu", Compared(results), waivers, today)
 
 
 @pytest.mark.parametrize(
@@ -244,7 +245,7 @@ def gated(*pairs):
     for of, *seen in pairs:
         before, after = (side(evidence, of) for evidence in seen)
         results.append(CellPair(of, before.record, after.record, classify(before, after)))
-    return gate_decision.decide((cell().stack,) * 2, "cpu", results, {}, (), date(2027, 1, 1))
+    return gate_decision.decide((cell().stack,) * 2, "cpu", Compared(results), (), date(2027, 1, 1))
 
 
 def test_a_case_that_works_on_neither_side_is_not_covered():
@@ -302,7 +303,7 @@ def between_stacks(of, change, *waivers):
     )
     results = [CellPair(of, before, after, change)]
     return gate_decision.decide(
-        (OLD, NEW), "cpu", results, {"other": "why not"}, waivers, date(2027, 1, 1)
+        (OLD, NEW), "cpu", Compared(results, {"other": "why not"}), waivers, date(2027, 1, 1)
     )
 
 

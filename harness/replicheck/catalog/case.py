@@ -41,6 +41,10 @@ class Case(Workload):
     def file(self) -> Path:
         return self.folder / "case.toml"
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.folder.parent == BUILT_IN / "cases"
+
     def script(self, variant: str) -> Path:
         return self.folder / f"{variant}.py"
 
@@ -128,7 +132,7 @@ class Case(Workload):
         words += [*cell.stack.flags, "--devices", str(devices), *flags]
         if repeat != 1:
             words += ["--repeat", str(repeat)]
-        if self.folder.parent != BUILT_IN / "cases":
+        if not self.is_built_in:
             words += ["--cases", str(self.folder.parent)]
         return words
 

@@ -60,6 +60,7 @@ class CaseFile(Table):
     kind: Annotated[Kind, one_of("kind", get_args(Kind))]
     framework: Annotated[str, one_of("framework", FRAMEWORKS)]
     requires: Ranges = Field(default_factory=dict)
+    uses: tuple[Annotated[str, Field(pattern=r"^[\w* ]*\w[\w* ]*$")], ...] = ()
     stacks: Annotated[tuple[str, ...], Field(min_length=1)]
     devices: DeviceCounts | None = None
     processes: Annotated[StrictInt, Field(ge=1, le=MAX_PROCESSES)] = 1

@@ -15,9 +15,16 @@ from replicheck.support.paths import BUILT_IN, display_path
 
 
 class Catalog:
-    """The built-in cases or those of one folder, and the built-in stacks plus those beside it."""
+    """The built-in cases, a folder's, or both; and the built-in stacks plus those beside it."""
 
-    def __init__(self, cases_folder: Path | None = None, *, may_be_new: bool = False) -> None:
+    def __init__(
+        self,
+        cases_folder: Path | None = None,
+        *,
+        may_be_new: bool = False,
+        with_built_in: bool = False,
+    ) -> None:
+        self.with_built_in = with_built_in
         self.cases_folder = (cases_folder or BUILT_IN / "cases").resolve()
         self._resolved: dict[tuple[str, DeviceKind], Stack] = {}
         if not self.cases_folder.is_dir() and (self.cases_folder.exists() or not may_be_new):
@@ -37,16 +44,21 @@ class Catalog:
         """What a command needs to find these cases again."""
         return [] if self.is_built_in else ["--cases", display_path(self.cases_folder)]
 
+    @property
+    def case_folders(self) -> dict[str, Path]:
+        """By the case's name."""
+        own = _case_folders_in(self.cases_folder)
+        built_in = _case_folders_in(BUILT_IN / "cases") if self.with_built_in else {}
+        for name in own.keys() & built_in.keys():
+            if own[name] != built_in[name]:
+                raise BadInput(
+                    f"{display_path(own[name])}: rename it; a built-in case has its name"
+                )
+        return built_in | own
+
     def cases(self, names: Sequence[str] = ()) -> list[Case]:
         """The named cases, or all. A fault in a case that is not named stops nothing."""
-        # A folder of scripts that lost its case.toml is reported, not silently left out.
-        folders = {
-            path.parent.name: path.parent
-            for marker in ("case.toml", "repro.py", "fixed.py")
-            for path in self.cases_folder.glob(f"[!.]*/{marker}")
-        }
-        if not folders:
-            raise BadInput(f"{display_path(self.cases_folder)}: no folder in it has a case.toml")
+        folders = self.case_folders
         for name in names:
             if name not in folders:
                 raise BadInput(
@@ -113,3 +125,15 @@ class Catalog:
                     f"the case {problem}"
                 )
         return stacks
+
+
+def _case_folders_in(folder: Path) -> dict[str, Path]:
+    # A folder of scripts that lost its case.toml is reported, not silently left out.
+    found = {
+        path.parent.name: path.parent
+        for marker in ("case.toml", "repro.py", "fixed.py")
+        for path in folder.glob(f"[!.]*/{marker}")
+    }
+    if not found:
+        raise BadInput(f"{display_path(folder)}: no folder in it has a case.toml")
+    return found

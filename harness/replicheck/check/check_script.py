@@ -22,6 +22,7 @@ class CheckResult:
     check: check_json.Check
     run: Run
     folder: Path
+    was_stopped: bool
 
 
 def check_script(
@@ -46,4 +47,4 @@ def check_script(
         if cell.id in judged
     ]
     write_atomically(store.folder / page.FILE, page.render(check, plots.of_job(comparisons)))
-    return CheckResult(check, run, store.folder)
+    return CheckResult(check, run, store.folder, session.stop.is_set())

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from replicheck.judge.cause.advice import MEANINGS
@@ -43,9 +43,12 @@ def annotations(findings: Sequence[Finding], workspace: Path) -> Iterator[str]:
         fields = {"title": f"replicheck: {finding.cause} on {finding.devices} devices"}
         if finding.file and os.path.isfile(finding.file):  # a notebook's cell is no file
             fields |= {"file": os.path.relpath(finding.file, workspace), "line": str(finding.line)}
-        properties = ",".join(f"{key}={_escaped(text, ':,')}" for key, text in fields.items())
-        message = "\n".join([finding.text, *explanation(finding)])
-        yield f"::error {properties}::{_escaped(message)}"
+        yield annotation("error", fields, "\n".join([finding.text, *explanation(finding)]))
+
+
+def annotation(level: str, fields: Mapping[str, str], message: str) -> str:
+    properties = ",".join(f"{key}={_escaped(text, ':,')}" for key, text in fields.items())
+    return f"::{level} {properties}::{_escaped(message)}"
 
 
 def _escaped(text: str, more: str = "") -> str:

@@ -1,24 +1,25 @@
 """`replicheck check`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from replicheck.catalog.catalog import Catalog
 from replicheck.check import finding_text, page
 from replicheck.check.check_script import CheckResult, check_script
 from replicheck.check.load import script_loader
 from replicheck.check.script import Script
-from replicheck.check.script_options import DEFAULT_DEADLINE, DEFAULT_STEPS, ScriptOptions
+from replicheck.check.script_options import DEFAULT_DEADLINE, DEFAULT_STEPS
 from replicheck.cli.shared import flags
 from replicheck.cli.shared.progress import TerminalProgress
+from replicheck.cli.shared.project import Choices, without_settings
 from replicheck.cli.shared.terminal import say, stdout
 from replicheck.execute.options import RunOptions
+from replicheck.model.decision import Decision, Item, missing
 from replicheck.model.frameworks import FRAMEWORKS
 from replicheck.model.stack import Stack
-from replicheck.provision.resolver import Resolver
 from replicheck.record import summary
 from replicheck.record.check_json import DeviceCount
 from replicheck.record.script_notes import notes_by_heading
@@ -34,13 +35,21 @@ _OTHERWISE = ("inconclusive", "bold yellow")
 
 @app.command()
 def check(
+    context: typer.Context,
     script: Annotated[
-        str, typer.Argument(metavar="SCRIPT", help="Your training script or notebook.")
-    ],
+        str | None, typer.Argument(metavar="[SCRIPT]", help="Your training script or notebook.")
+    ] = None,
     arguments: flags.ScriptArguments = None,
     is_module: flags.IsModule = False,
-    stack: Annotated[str, typer.Option(metavar="REF", help=flags.STACK_FORMS)] = "current",
+    stack: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REF", help=f"{flags.STACK_FORMS} Default: the settings', or current."
+        ),
+    ] = None,
     python: flags.Python = None,
+    extras: flags.Extras = None,
+    groups: flags.Groups = None,
     devices: flags.Devices = None,
     steps: flags.Steps = DEFAULT_STEPS,
     env: flags.Env = None,
@@ -56,27 +65,46 @@ def check(
     cases: flags.CasesFolder = None,
     out: flags.Out = None,
 ) -> None:
-    """Run your own script on 1, 2 and 4 devices, and say whether they agree."""
+    """Run your own script on 1, 2 and 4 devices, and say whether they agree.
+
+    What you leave out comes from [tool.replicheck] in pyproject.toml.
+    """
+    choices = Choices(context, has_own_script=script is not None)
+    if script is None and (is_module or not choices.settings.scripts):
+        raise without_settings("a script", "scripts")
+    out = choices.typed_path(out)
     options = RunOptions(runtime, device_kind, base_image, memory, out=out)
-    catalog = Catalog(cases)
-    counts = selection.parse_devices(devices, "--devices")
+    catalog, counts = choices.catalog(cases), choices.devices(devices)
     if counts == [1]:
         raise BadInput("--devices: needs a count above 1, to compare with one device")
-    of_script = ScriptOptions(env or (), steps, deadline, rtol, distribute, strict, step or ())
+    if stack is not None:
+        stack = choices.typed_reference(stack)
+    else:
+        stack = choices.environment() if choices.has_settings else "current"
+    items: list[Item] = []
     with (
-        script_loader(of_script, counts, catalog.cases()) as loader,
+        script_loader(choices.script_options(), counts, catalog.cases()) as loader,
         TerminalProgress().never_silent() as progress,
     ):
-        loaded = loader.load(script, is_module, arguments or ())
-        resolver = Resolver(catalog, device_kind, python)
+        if script is None:
+            scripts = choices.scripts(loader)
+        else:
+            scripts = [loader.load(script, is_module, arguments or ())]
+        resolver = choices.resolver(catalog, device_kind, [stack])
         (chosen,) = selection.chosen_stacks(resolver, [stack], options, progress)
-        result = check_script(loaded, chosen, options, progress)
-    _print(loaded, chosen, result)
-    if os.environ.get("GITHUB_ACTIONS") == "true":
-        workspace = Path(os.environ.get("GITHUB_WORKSPACE", "."))
-        for line in finding_text.annotations(result.check.findings, workspace):
-            print(line)
-    raise typer.Exit(result.run.own_decision.exit_code)
+        for loaded in scripts:
+            own = replace(options, out=out / loaded.name) if out and len(scripts) > 1 else options
+            result = check_script(loaded, chosen, own, progress)
+            _print(loaded, chosen, result)
+            items += result.run.own_decision.items
+            if result.was_stopped and loaded is not scripts[-1]:
+                items.append(missing("it was stopped before its last script"))
+                break
+    if len(scripts) > 1:
+        failing = dict.fromkeys(item.subject for item in items if item.needs_attention)
+        some = f"Not shown to agree: {', '.join(failing)}"
+        say(stdout, f"\n{some if failing else f'All {len(scripts)} scripts agree.'}", "bold")
+    raise typer.Exit(Decision.of(items).exit_code)
 
 
 def _print(script: Script, stack: Stack, result: CheckResult) -> None:
@@ -96,6 +124,10 @@ def _print(script: Script, stack: Stack, result: CheckResult) -> None:
     say(stdout, page.conclusion(check), "bold green" if check.decision == "agrees" else "bold red")
     say(stdout, f"Page: {display_path(result.folder / page.FILE)}")
     say(stdout, summary.record_line(result.folder))
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        workspace = Path(os.environ.get("GITHUB_WORKSPACE", "."))
+        for line in finding_text.annotations(check.findings, workspace):
+            print(line)
 
 
 def _print_count(count: DeviceCount, result: CheckResult) -> None:

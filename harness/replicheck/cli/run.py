@@ -15,7 +15,8 @@ from replicheck.record.decisions import decision_of
 from replicheck.record.run_json import Request, Run
 from replicheck.run.request import plan_run, run_plan
 from replicheck.support.paths import display_path
-from replicheck.upgrade.gate import plan_gate_again, run_gate
+from replicheck.upgrade.gate import run_gate
+from replicheck.upgrade.gate_plan import plan_gate_again
 
 app = typer.Typer()
 

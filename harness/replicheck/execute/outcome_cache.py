@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
-from replicheck.execute import file_use
+from replicheck.execute import file_use, usage
 from replicheck.execute.cell_files import LOG, VALUES, Damaged, read_whole_evidence, write_outcome
 from replicheck.execute.environment import inherited
 from replicheck.model.cell import Cell
@@ -37,7 +37,7 @@ def key_of(cell: Cell, placement: Mapping[str, object]) -> str | None:
         return None
     # The folder is a part of it, since a path such as ../../src leads elsewhere from a copy.
     workload = [cell.id, os.path.realpath(cell.workload.folder), files]
-    return digests.of_data([workload, cell.stack.lock.digest, placement, inherited(), _this_host()])
+    return digests.of_data([workload, cell.stack.lock.digest, placement, inherited(), this_host()])
 
 
 def restore(key: str, folder: Path) -> bool:
@@ -71,11 +71,12 @@ def _copy(source: Path, outcome: Outcome, target: Path) -> None:
     shutil.copyfile(source / LOG, target / LOG)
     if outcome.kind == "returned":
         shutil.copyfile(source / VALUES, target / VALUES)
+    usage.keep(source, target)
     write_outcome(outcome, target)
 
 
 @cache
-def _this_host() -> list[object]:
+def this_host() -> list[object]:
     """Describes the code that runs a cell, and the CPU, by which frameworks pick their kernels."""
     described = Path("/proc/cpuinfo")
     lines = described.read_text().splitlines() if described.exists() else []

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from replicheck.execute import file_use, live_output, undo_journals
+from replicheck.execute import file_use, live_output, undo_journals, usage
 from replicheck.execute.cell_files import LOG, VALUES, write_outcome
 from replicheck.execute.log import CappedLog
 from replicheck.execute.options import RunOptions
@@ -62,6 +62,8 @@ class Supervisor:
                 if self.options.debug:
                     forward_keys = held.enter_context(live_output.keyboard(scratch))
                 self._ask_for_file_use(cell, scratch, lists_inputs)
+                if self.options.may_reuse:  # as in a gate, which reads them
+                    usage.ask_for(scratch)
                 began = (scratch / "lifeline").stat().st_ctime_ns  # by the clock that dates files
                 try:
                     with (
@@ -74,6 +76,7 @@ class Supervisor:
                     if stack := stack_text(scratch):
                         log.write(f"\n[replicheck: stopped the cell here]\n{stack}".encode())
                     file_use.keep_written(scratch, folder)
+                    usage.keep(scratch, folder)
                 inputs = self._inputs(cell, scratch, began)
                 if outcome.has_values:
                     shutil.move(scratch / VALUES, folder / VALUES)

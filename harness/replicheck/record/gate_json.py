@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from replicheck.catalog.settings import BlockOn
 from replicheck.catalog.waivers import Waiver
 from replicheck.model.decision import Decision, Item, Status
 from replicheck.model.expectation import DeviceKind
@@ -21,6 +22,7 @@ class StackEntry(BaseModel):
     reference: str
     stack: str
     forced: str | None = None
+    notes: list[str] | None = None  # on how a project's file was read
 
 
 class PackageChange(BaseModel):
@@ -45,6 +47,23 @@ class CellChange(BaseModel, validate_by_name=True):
     waiver: Waiver | None = None
 
 
+class Trial(BaseModel):
+    """A release that `--suggest` gated in the candidate's place."""
+
+    package: str
+    release: str
+    reference: str | None = None  # of its stack
+    decision: Answer | None = None  # absent if it could not be resolved
+    reason: str  # why not; or the cases and scripts that blocked it, or that lack evidence
+    folder: str | None = None  # of its own gate, inside this one's
+
+
+class Suggestion(BaseModel):
+    tried: list[Trial]  # the nearest first; only the last can be approved
+    untried: list[str]
+    problem: str | None = None  # why the releases could not be listed
+
+
 class Gate(BaseModel):
     """All that a gate found: the content of the file."""
 
@@ -60,12 +79,24 @@ class Gate(BaseModel):
     expired_waivers: list[Waiver]
     unused_waivers: list[Waiver]
     sweeps: list[Sweep] | None = None  # with --sweep; each has only what the baseline lacks
+    skipped: dict[str, str] | None = None  # the cases that did not run on the candidate, and why
+    concerns: dict[str, str] | None = None  # with scripts: why each case or script concerns them
+    block_on: BlockOn | None = None
+    suggestion: Suggestion | None = None
+
+    def counts(self, change: CellChange) -> bool:
+        """Whether it can keep the upgrade from being approved."""
+        return self.block_on != "used" or change.case in (self.concerns or ())
 
 
 def decision_of(gate: Gate) -> Decision:
     items = [_item(change, gate) for change in gate.changes]
     for case, reason in gate.not_covered.items():
         items.append(Item(case, "coverage", "skipped", "not covered", reason))
+    compared = {change.case for change in gate.changes}
+    for case, reason in (gate.skipped or {}).items():
+        if case not in compared:
+            items.append(Item(case, "coverage", "ok", "unchanged", f"skipped: {reason}"))
     for sweep in gate.sweeps or ():
         items += sweep.decision.items
     return Decision.of(items)
@@ -74,13 +105,20 @@ def decision_of(gate: Gate) -> Decision:
 def _item(change: CellChange, gate: Gate) -> Item:
     stack, waiver = change.stack or gate.candidate.stack, change.waiver
     name = f"{change.variant}/{stack}/{change.devices}-{gate.device_kind}"
+    status = _STATUSES.get(change.kind, "ok")
+    excuse = f"until {waiver.expires} ({waiver.reason})" if waiver else None
+    if waiver:
+        status = "waived"
+    elif status != "ok" and not gate.counts(change):
+        status = "waived" if status == "finding" else "skipped"
+        excuse = "by block-on (no script was seen to use its feature)"
     return Item(
         subject=change.case,
         name=name,
-        status="waived" if waiver else _STATUSES.get(change.kind, "ok"),
+        status=status,
         label=change.kind,
         reason=change.reason,
         rerun=change.rerun,
         cell_id=f"{change.case}/{name}",
-        excuse=f"until {waiver.expires} ({waiver.reason})" if waiver else None,
+        excuse=excuse,
     )

@@ -136,6 +136,7 @@ class Request(BaseModel):
     failed: str | None = None
     skipped: str | None = None
     cases: str | None = None
+    with_built_in: bool | None = Field(None, description="True if `cases` adds to those.")
     runtime: RuntimeName = "local"
     device_kind: DeviceKind = "cpu"
     base_image: str | None = None

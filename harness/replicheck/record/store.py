@@ -45,6 +45,8 @@ def new_run_folder(wanted: Path | None, flag: str, resume: bool = False) -> Path
         if not resume:
             check_unclaimed(folder, flag)
         (folder / "cells").mkdir(exist_ok=resume)
+        if not wanted:  # it may lie in a working tree, which has to stay clean
+            (folder / ".gitignore").write_text("*\n")
     except OSError as error:
         raise BadInput(
             f"{flag}: cannot write to {display_path(folder)}: {error.strerror}"

@@ -22,7 +22,7 @@ from replicheck.support.paths import display_path
 from replicheck.support.progress import Progress
 
 _SELECTING = ("names", "tags", "variants", "stacks", "python", "devices", "shard")
-_KEPT_BY_FAILED = (*PLACEMENT, "repeat", "cases")
+_KEPT_BY_FAILED = (*PLACEMENT, "repeat", "cases", "with_built_in")
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,8 @@ def run_plan(plan: RunPlan, progress: Progress) -> Store:
 
 
 def resolver_for(request: Request, python: str | None = None) -> Resolver:
-    catalog = Catalog(Path(request.cases) if request.cases else None)
+    folder = Path(request.cases) if request.cases else None
+    catalog = Catalog(folder, with_built_in=bool(request.with_built_in))
     return Resolver(catalog, request.device_kind, python)
 
 

@@ -31,7 +31,7 @@ class Runner:
         self._judging = threading.Lock()
 
     def begin(
-        self, cells: Sequence[Cell], command: Sequence[str], **fields: object
+        self, cells: Sequence[Cell], command: Sequence[str], /, **fields: object
     ) -> dict[str, int]:
         """Stores the plan, with these fields of the record. Returns the downloads by stack."""
         stacks = stacks_of(self.options.runnable(cells))

@@ -52,8 +52,7 @@ class Session:
 
     def run(self, cells: Sequence[Cell]) -> None:
         """Adds the cells to the record, and runs them to their end or until a stop."""
-        command = ["replicheck", *sys.argv[1:]]
-        self._downloads = sizes = self._runner.begin(cells, command, **self._record_fields)
+        self._downloads = sizes = self._begin(cells)
         for line in summary.downloads(sizes):
             self._progress.note(line)
         for stack in stacks_of(cells):
@@ -68,6 +67,21 @@ class Session:
             records = itertools.chain(self._in_parallel(independent), self._one_at_a_time(writing))
             for record in records:
                 done(f"{record.verdict:10} {record.id}", record.verdict not in AS_EXPECTED)
+
+    def announce(self, planned: Sequence[Cell]) -> None:
+        """Begins the record with the stacks of cells that may not all have to run."""
+        self._begin(planned, cells=[], references=[])
+
+    def _begin(self, planned: Sequence[Cell], /, **fields: object) -> dict[str, int]:
+        command = ["replicheck", *sys.argv[1:]]
+        return self._runner.begin(planned, command, **self._record_fields, **fields)
+
+    def is_built(self, stack: Stack) -> bool:
+        """Builds a stack on which no cell may run, and says whether that worked."""
+        with contextlib.suppress(Stopped):
+            self._progress.doing(f"building {stack.name}")
+            return self._runner.prepare(stack) is None
+        return False
 
     def _in_parallel(self, cells: Sequence[Cell]) -> Iterator[CellRecord]:
         def work(cell: Cell) -> CellRecord | None:

@@ -29,11 +29,12 @@ class Table(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
         if not isinstance(data, dict):
-            raise ValueError(f"must be a table with the keys {', '.join(cls.model_fields)}")
+            raise ValueError(f"must be a table with the keys {', '.join(keys)}")
         for key in data:
-            if key not in cls.model_fields:
-                raise FieldError(key, unknown_name("key", key, cls.model_fields))
+            if key not in keys:
+                raise FieldError(key, unknown_name("key", key, keys))
         return data
 
 

@@ -1,134 +1,145 @@
 """`gate`: runs workloads on two stacks, decides, and writes gate.json and gate.md."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from replicheck.catalog.case import Case
-from replicheck.catalog.waivers import Waiver
-from replicheck.execute.options import PLACEMENT, RunOptions
-from replicheck.model.cell import Cell, stacks_of, unique, workloads_of
+from replicheck.model.cell import Cell, unique, workloads_of
 from replicheck.model.decision import Decision
 from replicheck.model.stack import Stack
-from replicheck.model.workload import Workload
 from replicheck.record import gate_json
-from replicheck.record.decisions import decision_of, read_gate
-from replicheck.record.run_json import Request, Run
-from replicheck.run import rerun
-from replicheck.run.request import RunPlan, resolver_for
-from replicheck.run.session import open_session
-from replicheck.support.errors import BadInput
-from replicheck.support.paths import display_path, write_atomically
+from replicheck.record.gate_json import Gate, Suggestion
+from replicheck.record.run_json import Run
+from replicheck.record.store import Store
+from replicheck.run.session import Session, open_session
+from replicheck.support.paths import write_atomically
 from replicheck.support.progress import Progress
-from replicheck.sweep.plan import SweepPlan
-from replicheck.upgrade import cell_pairs, checkpoints, gate_decision, gate_report, gate_sweeps
-
-
-@dataclass(frozen=True)
-class GatePlan:
-    stacks: tuple[Stack, Stack]  # the baseline and the candidate
-    cells: Sequence[Cell]  # as on the baseline
-    not_covered: Mapping[str, str]
-    waivers: Sequence[Waiver]
-    named: Sequence[Workload]  # all that the report may name
-    request: Request  # kept for `run --failed`
-    options: RunOptions
-    sweeps: Sequence[SweepPlan] = ()
+from replicheck.upgrade import (
+    cell_pairs,
+    checkpoints,
+    concerns,
+    gate_decision,
+    gate_report,
+    gate_sweeps,
+    skipping,
+)
+from replicheck.upgrade.cell_pairs import CellPair
+from replicheck.upgrade.gate_decision import Compared
+from replicheck.upgrade.gate_plan import GatePlan
 
 
 @dataclass(frozen=True)
 class GateResult:
-    decision: Decision
+    gate: Gate
     report: str  # in Markdown
     report_file: Path
     run: Run
+    was_stopped: bool = False
 
-
-def plan_gate(
-    stacks: tuple[Stack, Stack],
-    workloads: Sequence[Workload],
-    devices: Sequence[int],
-    waivers: Sequence[Waiver],
-    known_cases: Sequence[Case],
-    cases_folder: Path | None,
-    options: RunOptions,
-) -> GatePlan:
-    """Plans each workload that can run on both stacks. A script runs on one device too."""
-    cells: list[Cell] = []
-    not_covered: dict[str, str] = {}
-    for workload in workloads:
-        counts = devices if isinstance(workload, Case) else sorted({1, *devices})
-        own, left_out = gate_decision.coverage([workload], stacks, counts, options.device_kind)
-        cells += own
-        not_covered |= left_out
-    request = Request(
-        cases=str(cases_folder.absolute()) if cases_folder else None,
-        **{name: getattr(options, name) for name in PLACEMENT},
-    )
-    named = [*known_cases, *workloads]
-    reusing = replace(options, may_reuse=True)
-    return GatePlan(stacks, cells, not_covered, waivers, named, request, reusing)
-
-
-def plan_gate_again(plan: RunPlan) -> GatePlan | None:
-    """For `run --failed`: plans the cases that kept a gate from approving, if there are any.
-
-    A plain run could not say whether they still do: a regression may be just what its case expects.
-    """
-    assert plan.earlier
-    earlier, folder = plan.earlier
-    decided = read_gate(earlier, folder)
-    items = decision_of(earlier, folder).items
-    if decided and any(sweep.decision.result != "ok" for sweep in decided.sweeps or ()):
-        raise BadInput(f"--failed: cannot repeat a gate's sweep; to repeat it: {earlier.command}")
-    names = {item.subject for item in items if item.needs_attention and item.cell_id}
-    if not (decided and names):
-        return None
-    records = [cell for cell in earlier.cells if cell.case in names]
-    cells = rerun.replanned(records, earlier, folder, resolver_for(plan.request), plan.options)
-    stacks = {stack.name: stack for stack in stacks_of(cells)}
-    if not {decided.baseline.stack, decided.candidate.stack} <= stacks.keys():
-        raise BadInput(f"{display_path(folder)}: its gate.json and run.json are not of one gate")
-    before, after = stacks[decided.baseline.stack], stacks[decided.candidate.stack]
-    waivers = dict.fromkeys(c.waiver for c in decided.changes if c.waiver and c.case in names)
-    return GatePlan(
-        stacks=(before, after),
-        cells=[cell for cell in cells if cell.stack is before],
-        not_covered={},
-        waivers=list(waivers),
-        named=workloads_of(cells),
-        request=plan.request,
-        options=plan.options,
-    )
+    @property
+    def decision(self) -> Decision:
+        return gate_json.decision_of(self.gate)
 
 
 def run_gate(plan: GatePlan, progress: Progress) -> GateResult:
-    on_both = unique(replace(cell, stack=stack) for stack in plan.stacks for cell in plan.cells)
+    """Runs the scripts and says what they showed, and then runs the cases and any sweeps."""
+    cases = [cell for cell in plan.cells if isinstance(cell.workload, Case)]
+    scripts = [cell for cell in plan.cells if not isinstance(cell.workload, Case)]
     with open_session(plan.options, progress, kind="gate", request=plan.request) as session:
+        store = session.store
         # One that is left from another gate would pass for this one's, were this one killed.
-        (session.store.folder / gate_json.FILE).unlink(missing_ok=True)
-        session.run(on_both)
-        of_scripts = [cell for cell in plan.cells if not isinstance(cell.workload, Case)]
-        crossing = checkpoints.cross(of_scripts, plan.stacks, session, progress)
+        (store.folder / gate_json.FILE).unlink(missing_ok=True)
+        session.announce(_on(plan.stacks, plan.cells))
+        of_scripts = _run_scripts(scripts, plan.stacks, session, progress)
+        of_cases = _run_cases(cases, plan, session)
         sweeps = [gate_sweeps.run(sweep, session, progress) for sweep in plan.sweeps]
-    store, today = session.store, datetime.now(UTC).date()
-    pairs = list(cell_pairs.read_pairs(store, plan.cells, *plan.stacks))
-    gate = gate_decision.decide(
-        plan.stacks,
-        plan.options.device_kind,
-        pairs,
-        {**plan.not_covered, **crossing.not_covered},
-        plan.waivers,
-        today,
-        sweeps,
-        crossing.changes,
+    compared = Compared(
+        pairs=[*of_scripts.pairs, *of_cases.pairs],
+        not_covered={**plan.not_covered, **of_scripts.not_covered},
+        checkpoints=of_scripts.checkpoints,
+        skipped=of_cases.skipped,
+        sweeps=sweeps,
+        concerns=_concerns(plan, store),
     )
+    asked, today = plan.asked, datetime.now(UTC).date()
+    gate = gate_decision.decide(
+        plan.stacks, plan.options.device_kind, compared, asked.waivers, today, asked.block_on
+    )
+    return replace(_written(gate, plan, store), was_stopped=session.stop.is_set())
+
+
+def with_suggestion(result: GateResult, plan: GatePlan, suggestion: Suggestion) -> GateResult:
+    """Writes the gate's files again, with what `--suggest` found."""
+    gate = result.gate.model_copy(update={"suggestion": suggestion})
+    return _written(gate, plan, Store(result.report_file.parent))
+
+
+def _run_scripts(
+    cells: Sequence[Cell], stacks: tuple[Stack, Stack], session: Session, progress: Progress
+) -> Compared:
+    if not cells:
+        return Compared()
+    session.run(_on(stacks, cells))
+    crossing = checkpoints.cross(cells, stacks, session, progress)
+    pairs = list(cell_pairs.read_pairs(session.store, cells, *stacks))
+    for line in gate_report.first_results(
+        [*map(gate_decision.change_of, pairs), *crossing.changes]
+    ):
+        progress.note(line)
+    return Compared(pairs, crossing.not_covered, crossing.changes)
+
+
+def _run_cases(cells: Sequence[Cell], plan: GatePlan, session: Session) -> Compared:
+    """Runs them on the baseline, and on the candidate those that the upgrade can touch.
+
+    Any other keeps what it did on the baseline.
+    """
+    baseline, candidate = plan.stacks
+    changed = None if plan.options.fresh else skipping.changed_packages(baseline, candidate)
+    if changed == set() and not plan.asked.are_named:
+        return Compared(skipped={cell.workload.name: skipping.IDENTICAL for cell in cells})
+    untouched: set[str] = set()
+    if cells and changed is not None:
+        session.run(cells)
+        if session.is_built(candidate):
+            untouched = skipping.untouched(cells, plan.stacks, session.store)
+    same = [cell for cell in cells if cell.workload.name in untouched]
+    others = [cell for cell in cells if cell.workload.name not in untouched]
+    if others and (changed is None or baseline.name != candidate.name):
+        session.run(_on(plan.stacks if changed is None else [candidate], others))
+    pairs: list[CellPair] = [
+        *cell_pairs.read_pairs(session.store, others, baseline, candidate),
+        *cell_pairs.read_pairs(session.store, same, baseline, baseline),
+    ]
+    reason = skipping.UNTOUCHED if changed else skipping.IDENTICAL
+    return Compared(pairs, skipped=dict.fromkeys(sorted(untouched), reason))
+
+
+def _on(stacks: Sequence[Stack], cells: Sequence[Cell]) -> list[Cell]:
+    return unique(replace(cell, stack=stack) for stack in stacks for cell in cells)
+
+
+def _concerns(plan: GatePlan, store: Store) -> dict[str, str] | None:
+    """Why each script, and each case that does, concerns the team. None without scripts."""
+    scripts = [w.name for w in plan.asked.workloads if not isinstance(w, Case)]
+    if not scripts:
+        return None
+    seen = concerns.seen_in(scripts, store)
+    cases = (workload for workload in workloads_of(plan.cells) if isinstance(workload, Case))
+    reasons = {case.name: concerns.why_it_concerns(case, seen) for case in cases}
+    own = dict.fromkeys(scripts, "it is one of your scripts")
+    return own | {name: reason for name, reason in reasons.items() if reason}
+
+
+def _written(gate: Gate, plan: GatePlan, store: Store) -> GateResult:
     run = store.read()
-    report = gate_report.report(gate, run, {workload.name: workload for workload in plan.named})
-    write_atomically(store.folder / "gate.md", report)
+    result = GateResult(
+        gate, gate_report.report(gate, run, plan.asked.by_name), store.folder / "gate.md", run
+    )
+    write_atomically(result.report_file, result.report)
     as_json = gate.model_dump_json(indent=1, by_alias=True, exclude_none=True)
     write_atomically(store.folder / gate_json.FILE, as_json + "\n")
-    decision = gate_json.decision_of(gate)
-    store.write_junit(decision)
-    return GateResult(decision, report, store.folder / "gate.md", run)
+    store.write_junit(result.decision)
+    return result

@@ -1,14 +1,16 @@
 """Decides a gate: which cells it covers, and what their changes add up to."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date
 
+from replicheck.catalog.settings import BlockOn
 from replicheck.catalog.waivers import Waiver
 from replicheck.model.cell import Cell
 from replicheck.model.decision import Result
 from replicheck.model.expectation import DeviceKind
 from replicheck.model.stack import Stack
-from replicheck.model.versions import unmet
+from replicheck.model.versions import package_name, unmet
 from replicheck.model.workload import REFERENCE, Workload
 from replicheck.record.gate_json import (
     Answer,
@@ -48,25 +50,37 @@ def coverage(
     return cells, left_out
 
 
+@dataclass(frozen=True)
+class Compared:
+    """What a gate has found, before waivers and settings are applied."""
+
+    pairs: Sequence[CellPair] = ()
+    not_covered: Mapping[str, str] = field(default_factory=dict)
+    checkpoints: Sequence[CellChange] = ()
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    sweeps: Sequence[Sweep] = ()
+    concerns: Mapping[str, str] | None = None
+
+
 def decide(
     stacks: tuple[Stack, Stack],
     kind: DeviceKind,
-    pairs: Sequence[CellPair],
-    not_covered: Mapping[str, str],
+    compared: Compared,
     waivers: Sequence[Waiver],
     today: date,
-    sweeps: Sequence[Sweep] = (),
-    of_checkpoints: Sequence[CellChange] = (),
+    block_on: BlockOn = "all",
 ) -> Gate:
     valid = [waiver for waiver in waivers if today <= waiver.expires]
+    pairs = compared.pairs
     never_working = _working_on_neither_side(pairs)
-    changes = [_change(pair) for pair in pairs if pair.cell.workload.name not in never_working]
-    changes = [_with_waiver(change, valid) for change in (*changes, *of_checkpoints)]
+    changes = [change_of(pair) for pair in pairs if pair.cell.workload.name not in never_working]
+    changes = [_with_waiver(change, valid) for change in (*changes, *compared.checkpoints)]
     uncompared = {r.cell.workload.name: r.change.uncompared for r in pairs if r.change.uncompared}
-    sweeps = [_with_waivers(sweep, valid) for sweep in sweeps]
+    sweeps = [_with_waivers(sweep, valid) for sweep in compared.sweeps]
+    skipped = {name: why for name, why in compared.skipped.items() if name not in never_working}
     used = [change.waiver for change in changes]
     used += (finding.waiver for sweep in sweeps for finding in sweep.findings)
-    before, after = (stack.packages for stack in stacks)
+    before, after = map(_versions, stacks)
     gate = Gate(
         decision="inconclusive",
         device_kind=kind,
@@ -79,10 +93,13 @@ def decide(
         ],
         changes=changes,
         workarounds_to_drop=_no_longer_needed(changes),
-        not_covered={**not_covered, **uncompared, **never_working},
+        not_covered={**compared.not_covered, **uncompared, **never_working},
         expired_waivers=[waiver for waiver in waivers if waiver not in valid],
         unused_waivers=[waiver for waiver in valid if waiver not in used],
-        sweeps=list(sweeps) or None,
+        sweeps=sweeps or None,
+        skipped=skipped or None,
+        concerns=None if compared.concerns is None else dict(compared.concerns),
+        block_on=block_on,
     )
     gate.decision = _ANSWERS[decision_of(gate).result]
     return gate
@@ -115,9 +132,22 @@ def _with_waivers(sweep: Sweep, waivers: Sequence[Waiver]) -> Sweep:
     return sweep.model_copy(update={"findings": findings})
 
 
+def _versions(stack: Stack) -> dict[str, str]:
+    """A package from git may keep its version from one commit to the next."""
+    from_git = stack.lock.git if stack.lock else ()
+    return {
+        **stack.packages,
+        **{
+            package_name(r.name): f"{r.version.partition('+')[0]}+{r.commit[:12]}" for r in from_git
+        },
+    }
+
+
 def _entry(stack: Stack) -> StackEntry:
     forced = stack.lock.forced if stack.lock else None
-    return StackEntry(reference=stack.reference, stack=stack.name, forced=forced)
+    return StackEntry(
+        reference=stack.reference, stack=stack.name, forced=forced, notes=list(stack.notes) or None
+    )
 
 
 def _with_waiver(change: CellChange, waivers: Sequence[Waiver]) -> CellChange:
@@ -127,7 +157,7 @@ def _with_waiver(change: CellChange, waivers: Sequence[Waiver]) -> CellChange:
     return change.model_copy(update={"waiver": waiver})
 
 
-def _change(pair: CellPair) -> CellChange:
+def change_of(pair: CellPair) -> CellChange:
     cell, kind = pair.cell, pair.change.kind
     variant = REFERENCE if cell.is_reference else cell.variant
     blamed = pair.before if pair.change.is_about_baseline else pair.after

@@ -18,6 +18,7 @@ import numpy as np
 from replicheck_probe._check.workload import ScriptWorkload
 from replicheck_probe._frameworks.adapter import Adapter
 from replicheck_probe._frameworks.random_draws import Draws
+from replicheck_probe._runner import features, imports
 from replicheck_probe._runner.exchange import Exchange, described
 from replicheck_probe._runner.hook_errors import own_code
 from replicheck_probe._runner.values import Refused, Values
@@ -40,6 +41,7 @@ class Cell:
         self.device_count: int = self.request["devices"]
         self.values = Values()
         self._draws: Optional[Draws] = None
+        self._features: Optional[features.Features] = None
         self._workload = _workload_of(self)
 
     @property
@@ -88,7 +90,11 @@ class Cell:
         def on_found(found: List[str]) -> None:
             self.host.write("devices.json", {"devices_found": found})
 
+        if not self.request["check"] and self.host.has(imports.FILE):
+            imports.list_in(self.host.path(imports.FILE))
         self._workload.set_up(SEED, on_found)
+        if self.request["check"] and self.host.has(features.FILE):
+            self._features = features.Features(self.request["check"])
         # A script's run on one device may stand for its reference.
         may_be_reference = self.request["check"] and self.device_count == 1
         if (self.request["is_reference"] or may_be_reference) and self.adapter:
@@ -131,6 +137,8 @@ class Cell:
         try:
             report = self._report(kind, error)
             self.values.save(self.host.path("values.npz"))
+            if self._features:
+                self.host.write(features.FILE, self._features.names())
             self.host.write("report.json", report)
             status = 0
             if kind != "error":

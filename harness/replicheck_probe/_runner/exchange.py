@@ -11,6 +11,8 @@ values.npz    what the script recorded
 report.json   how it ended; written last
 reads.list    if the host made it: the paths that the cell reads (see file_watch.py)
 writes.list   the same, for those that it writes
+imports.list  the same, for the modules that it imports (see imports.py)
+features.json the same, for what a user's script uses (see features.py)
 journal.json  if the host made it: where to keep the originals of the files that the cell changes
 protect       the cell asks for its changes to be undone (see protection.py)
 protected     its parent answers that they will be

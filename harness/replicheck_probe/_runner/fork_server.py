@@ -19,7 +19,7 @@ import tempfile
 import traceback
 from typing import Any, Dict, List, NoReturn
 
-from replicheck_probe._runner import cell, children, multiprocess, parent
+from replicheck_probe._runner import cell, children, imports, multiprocess, parent
 from replicheck_probe._runner.exchange import Exchange
 from replicheck_probe._runner.forked import status_of
 
@@ -122,6 +122,7 @@ def _reply(pipe: int, **fields: int) -> None:
 def _preload(modules: List[str], seconds: int) -> None:
     signal.alarm(seconds)  # ends an import that hangs, with or without a host
     gc.set_threshold(cell.GC_THRESHOLD)
+    imports.watch()
     for name in modules:
         importlib.import_module(name)
     signal.alarm(0)

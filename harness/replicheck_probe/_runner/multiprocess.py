@@ -15,7 +15,7 @@ import zipfile
 from typing import Any, Dict, Iterable, List, NoReturn, Optional, Union
 
 from replicheck_probe import _frameworks
-from replicheck_probe._runner import parent, state
+from replicheck_probe._runner import imports, parent, state
 from replicheck_probe._runner.cell import Cell
 from replicheck_probe._runner.exchange import Exchange, described
 from replicheck_probe._runner.forked import Forked
@@ -46,6 +46,8 @@ class _Rank(Exchange):
         self._first_device = number * share
         os.mkdir(self.folder)
         os.symlink(job.path("lifeline"), self.path("lifeline"))
+        if job.has(imports.FILE):
+            os.symlink(job.path(imports.FILE), self.path(imports.FILE))
         self.write("request.json", request)
         cards = os.environ["CUDA_VISIBLE_DEVICES"].split(",")[self._first_device :][:share]
         if may_fork:

@@ -10,7 +10,10 @@ from replicheck.model.expectation import MAX_DEVICES, DeviceKind
 
 # What runs
 
-STACK_FORMS = "A name, NAME+PACKAGE==VERSION, a requirements file or an interpreter."
+STACK_FORMS = (
+    "A name, an interpreter, a lock or requirements file, or REVISION:FILE; "
+    "then any +PACKAGE==VERSION."
+)
 CaseName = Annotated[str, typer.Argument(metavar="CASE", help="A name from `replicheck list`.")]
 CaseNames = Annotated[list[str] | None, typer.Argument(metavar="[CASE]...", help="Default: all.")]
 CasesFolder = Annotated[
@@ -30,7 +33,15 @@ Devices = Annotated[
 ]
 Python = Annotated[
     str | None,
-    typer.Option(metavar="X.Y", help="The Python for a requirements file. Default: 3.12."),
+    typer.Option(metavar="X.Y", help="The Python for a file. Default: its project's, or 3.12."),
+]
+Extras = Annotated[
+    list[str] | None,
+    typer.Option("--extra", metavar="NAME", help="Install this extra of the project. Repeatable."),
+]
+Groups = Annotated[
+    list[str] | None,
+    typer.Option("--group", metavar="NAME", help="Install this dependency group. Repeatable."),
 ]
 OneStack = Annotated[
     str | None, typer.Option(metavar="REF", help="Default: the newest on which it fails.")
@@ -105,7 +116,9 @@ Rtol = Annotated[
 Distribute = Annotated[
     bool,
     typer.Option(
-        "--distribute", help="Run a Keras script that has no strategy under the usual one."
+        "--distribute/--no-distribute",
+        show_default=False,
+        help="Run a Keras script that has no strategy under the usual one.",
     ),
 ]
 Step = Annotated[
@@ -114,4 +127,7 @@ Step = Annotated[
         metavar="NAME", help="Check only the function of this name as a loop's step. Repeatable."
     ),
 ]
-Strict = Annotated[bool, typer.Option("--strict", help="Count caveats as findings.")]
+Strict = Annotated[
+    bool,
+    typer.Option("--strict/--no-strict", show_default=False, help="Count caveats as findings."),
+]
