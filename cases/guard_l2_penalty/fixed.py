@@ -1,7 +1,10 @@
 """A dense layer whose kernel has an L2 penalty."""
 
+from typing import Any
+
 import data
 import keras
+import numpy as np
 import tensorflow as tf
 
 import replicheck_probe
@@ -13,11 +16,16 @@ with tf.distribute.MirroredStrategy(replicheck_probe.devices()).scope():
     model.set_weights(data.WEIGHTS)
     optimizer = keras.optimizers.SGD(data.LEARNING_RATE)
     model.compile(optimizer, "mse")
+weights = [[weight.numpy().copy() for weight in model.trainable_weights]]
 
-for step, (x, y) in enumerate(zip(data.X, data.Y)):
-    before = [weight.numpy().copy() for weight in model.trainable_weights]
-    model.fit(
-        tf.data.Dataset.from_tensor_slices((x, y)).batch(data.BATCH), shuffle=False, verbose=0
-    )
-    for index, weight in enumerate(model.trainable_weights):
-        replicheck_probe.record(f"step{step}/update{index}", weight.numpy() - before[index])
+
+def record(step: int, logs: Any) -> None:
+    weights.append([weight.numpy().copy() for weight in model.trainable_weights])
+    for index, (before, after) in enumerate(zip(*weights[-2:])):
+        replicheck_probe.record(f"step{step}/update{index}", after - before)
+
+
+rows = np.concatenate(data.X), np.concatenate(data.Y)
+dataset = tf.data.Dataset.from_tensor_slices(rows).batch(data.BATCH)
+recorder = keras.callbacks.LambdaCallback(on_train_batch_end=record)
+model.fit(dataset, shuffle=False, verbose=0, callbacks=[recorder])

@@ -1,4 +1,4 @@
-"""One dense layer, and a loop that records what each step of `fit` does to it."""
+"""One dense layer, and a callback that records what each step of `fit` does to it."""
 
 from typing import Any
 
@@ -21,9 +21,14 @@ def flat_weights(model: Any) -> Any:
 
 
 def train(model: Any) -> None:
-    for step, batch in enumerate(data.batches()):
-        before = flat_weights(model)
-        dataset = tf.data.Dataset.from_tensor_slices(batch).batch(data.BATCH)
-        model.fit(dataset, shuffle=False, verbose=0)
-        replicheck_probe.record(f"step{step}/update", flat_weights(model) - before)
+    weights = [flat_weights(model)]
+
+    def record(step: int, logs: Any) -> None:
+        weights.append(flat_weights(model))
+        replicheck_probe.record(f"step{step}/update", weights[-1] - weights[-2])
         replicheck_probe.record(f"step{step}/scale", float(model.optimizer.scale_loss(1.0)))
+
+    rows = tuple(np.concatenate(part) for part in zip(*data.batches()))
+    dataset = tf.data.Dataset.from_tensor_slices(rows).batch(data.BATCH)
+    recorder = keras.callbacks.LambdaCallback(on_train_batch_end=record)
+    model.fit(dataset, shuffle=False, verbose=0, callbacks=[recorder])

@@ -1,5 +1,7 @@
 """The replicas share their statistics, so their copies of the moving mean stay equal."""
 
+from typing import Any
+
 import data
 import keras
 import tensorflow as tf
@@ -10,7 +12,13 @@ with tf.distribute.MirroredStrategy(replicheck_probe.devices()).scope():
     layer = keras.layers.BatchNormalization(momentum=data.MOMENTUM, synchronized=True)
     model = keras.Sequential([keras.Input([data.FEATURES]), layer])
     model.compile("sgd", "mse")
-for step, x in enumerate(data.BATCHES):
-    dataset = tf.data.Dataset.from_tensor_slices((x, x)).batch(data.BATCH)
-    model.fit(dataset, shuffle=False, verbose=0)
+
+
+def record(step: int, logs: Any) -> None:
     replicheck_probe.record(f"step{step}/moving_mean", layer.moving_mean.numpy())
+
+
+x = data.BATCHES.reshape(-1, data.FEATURES)
+dataset = tf.data.Dataset.from_tensor_slices((x, x)).batch(data.BATCH)
+recorder = keras.callbacks.LambdaCallback(on_train_batch_end=record)
+model.fit(dataset, shuffle=False, verbose=0, callbacks=[recorder])

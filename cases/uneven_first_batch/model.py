@@ -1,6 +1,6 @@
-"""One dense layer, and a loop that records what each step of `fit` does to it."""
+"""One dense layer, and a callback that records what each step of `fit` does to it."""
 
-from typing import Any, Iterable
+from typing import Any, Sequence
 
 import data
 import keras
@@ -20,9 +20,14 @@ def flat_weights(model: Any) -> Any:
     return np.concatenate([weight.ravel() for weight in model.get_weights()])
 
 
-def train(model: Any, batches: Iterable[Any]) -> None:
-    for step, batch in enumerate(batches):
-        before = flat_weights(model)
-        dataset = tf.data.Dataset.from_tensor_slices(batch).batch(len(batch[0]))
-        model.fit(dataset, shuffle=False, verbose=0)
-        replicheck_probe.record(f"step{step}/update", flat_weights(model) - before)
+def train(model: Any, batches: Sequence[Any]) -> None:
+    weights = [flat_weights(model)]
+
+    def record(step: int, logs: Any) -> None:
+        weights.append(flat_weights(model))
+        replicheck_probe.record(f"step{step}/update", weights[-1] - weights[-2])
+
+    rows = tuple(np.concatenate(part) for part in zip(*batches))
+    dataset = tf.data.Dataset.from_tensor_slices(rows).batch(len(batches[0][0]))
+    recorder = keras.callbacks.LambdaCallback(on_train_batch_end=record)
+    model.fit(dataset, shuffle=False, verbose=0, callbacks=[recorder])
