@@ -71,7 +71,9 @@ def forecast(team):
     pins = ("tensorflow-cpu==2.19.1", "keras==3.6.0", "tabulate==0.8.10")
     text = standard("forecast", *pins, more=SETTINGS)
     package = {"src/forecast/__init__.py": "", "src/forecast/model.py": MODEL}
-    team.write({"pyproject.toml": text.replace(">=3.10", ">=3.11,<3.13"), "train.py": TRAIN} | package)
+    team.write(
+        {"pyproject.toml": text.replace(">=3.10", ">=3.11,<3.13"), "train.py": TRAIN} | package
+    )
     team.uv("lock")
     team.commit()
     return team

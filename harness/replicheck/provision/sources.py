@@ -50,7 +50,9 @@ def install(
         if source:
             others = [index for index in indexes or () if index != source]
             variables |= index_variables([source, *others])
-            variables["UV_INDEX_STRATEGY"] = "unsafe-first-match"  # safe here: hashes decide
+            # uv asks these last. Going on to them is safe, as hashes decide, but hides a 401.
+            is_last = source.is_default or source.kind == "links"
+            variables["UV_INDEX_STRATEGY"] = "unsafe-first-match" if is_last else "first-index"
         _uv_install(doing, lines, [*options, "--require-hashes"], variables, stop)
 
 

@@ -186,8 +186,8 @@ class Store:
 
     def update(self, cell: Cell, changes: dict[str, Any]) -> CellRecord:
         """Changes these fields of the cell's record, and returns the new record."""
-        record = self._records[cell.id] = self._records[cell.id].model_copy(update=changes)
         with self._lock():
+            record = self._records[cell.id] = self._records[cell.id].model_copy(update=changes)
             with (self.folder / _JOURNAL).open("a", encoding="utf-8") as journal:
                 journal.write("\n" + record.model_dump_json(exclude_none=True))
             now = time.monotonic()

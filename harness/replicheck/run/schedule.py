@@ -72,10 +72,15 @@ class Schedule(Generic[R]):
         self._stop = stop
         self._events: queue.SimpleQueue[Callable[[], Future[R] | None]] = queue.SimpleQueue()
         self._unbuilt: set[str] = set()
-        self._running = self._idle = 0
+        self._running = self._idle = self._jobs_lent = 0
         # With one job, a user counts on one cell at a time.
         self._max_idle = _IDLE_PER_JOB * jobs if jobs > 1 else 0
         self._thread_state = threading.local()
+
+    def leave_a_core_until(self, ended: Future[None]) -> None:
+        """Runs one cell less at a time, for the sake of other work."""
+        self._jobs_lent = 1
+        ended.add_done_callback(lambda _: self._events.put(partial(setattr, self, "_jobs_lent", 0)))
 
     def results(
         self, work: Callable[[Cell], R], build: Callable[[Stack], object], unbuilt: Collection[str]
@@ -118,7 +123,8 @@ class Schedule(Generic[R]):
         It prefers one that nobody works on, or else the longest: joining a batch may mean a wait
         for its server's import.
         """
-        if self._stop.is_set() or self._running - min(self._idle, self._max_idle) >= self._jobs:
+        busy = self._running + self._jobs_lent - min(self._idle, self._max_idle)
+        if self._stop.is_set() or busy >= self._jobs:
             return None
         ready = (batch for batch in self._waiting if batch.stack.name not in self._unbuilt)
         longest = None

@@ -7,8 +7,10 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from replicheck.execute import self_test, undo_journals
 from replicheck.execute.cell_files import read_evidence
@@ -28,7 +30,10 @@ from replicheck.support import paths
 from replicheck.support.cancellation import Stopped, stop_on_signals
 from replicheck.support.errors import MachineError
 from replicheck.support.grouping import grouped
+from replicheck.support.held_progress import HeldProgress
 from replicheck.support.progress import Progress
+
+R = TypeVar("R")
 
 
 class Session:
@@ -49,12 +54,11 @@ class Session:
         self._record_fields = record_fields
         self._downloads: Collection[str] = ()  # the stacks that the latest cells have to build
         self._snapshots: dict[str, Snapshot] = {}
+        self._foreground: Future[None] | None = None  # for which it leaves a core
 
     def run(self, cells: Sequence[Cell]) -> None:
         """Adds the cells to the record, and runs them to their end or until a stop."""
-        self._downloads = sizes = self._begin(cells)
-        for line in summary.downloads(sizes):
-            self._progress.note(line)
+        self._tell_downloads(self._begin(cells))
         for stack in stacks_of(cells):
             if stack.lock and stack.lock.held_back:
                 for line in stack.lock.held_back:
@@ -71,6 +75,45 @@ class Session:
     def announce(self, planned: Sequence[Cell]) -> None:
         """Begins the record with the stacks of cells that may not all have to run."""
         self._begin(planned, cells=[], references=[])
+
+    def build_for(self, planned: Sequence[Cell]) -> None:
+        """Builds the stacks of cells that are yet to run."""
+        self._tell_downloads(self._begin(planned, cells=[], references=[]))
+        with contextlib.suppress(Stopped):
+            for stack in stacks_of(self.options.runnable(planned)):
+                self._build(stack)
+
+    @contextlib.contextmanager
+    def meanwhile(self, work: Callable[["Session"], R]) -> Iterator[Future[R]]:
+        """Does `work` on the cores that the block, which runs one cell at a time, leaves free.
+
+        Its progress is shown after the block, and it is then waited for. The stacks must be built.
+        With one worker it only starts then, as it does on GPUs, which the block may all need.
+        """
+        progress, ended = HeldProgress(self._progress), Future[None]()
+        other = Session(self._runner, progress, self.stop, self._record_fields)
+        other._foreground = ended
+
+        def begin() -> R:
+            if self.options.workers == 1 or self.options.device_kind == "gpu":
+                ended.result()
+            return work(other)
+
+        with ThreadPoolExecutor(1) as background:
+            try:
+                yield background.submit(begin)
+            except BaseException:
+                self.stop.set()
+                raise
+            finally:
+                ended.set_result(None)
+                progress.release()
+
+    def _tell_downloads(self, sizes: Mapping[str, int]) -> None:
+        tried = self._runner.executor.build_failures
+        self._downloads = due = {name: size for name, size in sizes.items() if name not in tried}
+        for line in summary.downloads(due):
+            self._progress.note(line)
 
     def _begin(self, planned: Sequence[Cell], /, **fields: object) -> dict[str, int]:
         command = ["replicheck", *sys.argv[1:]]
@@ -93,6 +136,8 @@ class Session:
         runnable = self.options.runnable(cells)
         everything = [*references(runnable), *cells]
         schedule = Schedule[CellRecord | None](everything, self.options.workers, self.stop)
+        if self._foreground and not self._foreground.done():
+            schedule.leave_a_core_until(self._foreground)
         if self.options.executor == "local":
             self._runner.executor.while_idle = schedule.while_idle
             with contextlib.suppress(Stopped):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from replicheck.catalog.case import Case
@@ -44,22 +45,29 @@ class GateResult:
 
 
 def run_gate(plan: GatePlan, progress: Progress) -> GateResult:
-    """Runs the scripts and says what they showed, and then runs the cases and any sweeps."""
-    cases = [cell for cell in plan.cells if isinstance(cell.workload, Case)]
+    """Runs the scripts and says what they showed, and runs the cases and then any sweeps."""
     scripts = [cell for cell in plan.cells if not isinstance(cell.workload, Case)]
+    built_in = [c for c in plan.cells if isinstance(c.workload, Case) and c.workload.is_built_in]
+    own = [c for c in plan.cells if isinstance(c.workload, Case) and not c.workload.is_built_in]
     with open_session(plan.options, progress, kind="gate", request=plan.request) as session:
         store = session.store
         # One that is left from another gate would pass for this one's, were this one killed.
         (store.folder / gate_json.FILE).unlink(missing_ok=True)
         session.announce(_on(plan.stacks, plan.cells))
-        of_scripts = _run_scripts(scripts, plan.stacks, session, progress)
-        of_cases = _run_cases(cases, plan, session)
+        if scripts:
+            session.build_for(_on(plan.stacks, scripts))
+            with session.meanwhile(partial(_run_cases, built_in, plan)) as of_built_in:
+                of_scripts = _run_scripts(scripts, plan.stacks, session, progress)
+            # A team's own cases may read the files that its scripts write.
+            parts = [of_scripts, of_built_in.result(), _run_cases(own, plan, session)]
+        else:
+            parts = [_run_cases([*built_in, *own], plan, session)]
         sweeps = [gate_sweeps.run(sweep, session, progress) for sweep in plan.sweeps]
     compared = Compared(
-        pairs=[*of_scripts.pairs, *of_cases.pairs],
-        not_covered={**plan.not_covered, **of_scripts.not_covered},
-        checkpoints=of_scripts.checkpoints,
-        skipped=of_cases.skipped,
+        pairs=[pair for part in parts for pair in part.pairs],
+        not_covered={**plan.not_covered, **parts[0].not_covered},
+        checkpoints=parts[0].checkpoints,
+        skipped={name: why for part in parts for name, why in part.skipped.items()},
         sweeps=sweeps,
         concerns=_concerns(plan, store),
     )
@@ -79,8 +87,6 @@ def with_suggestion(result: GateResult, plan: GatePlan, suggestion: Suggestion) 
 def _run_scripts(
     cells: Sequence[Cell], stacks: tuple[Stack, Stack], session: Session, progress: Progress
 ) -> Compared:
-    if not cells:
-        return Compared()
     session.run(_on(stacks, cells))
     crossing = checkpoints.cross(cells, stacks, session, progress)
     pairs = list(cell_pairs.read_pairs(session.store, cells, *stacks))
