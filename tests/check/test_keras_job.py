@@ -41,6 +41,13 @@ def test_each_call_of_a_job_is_compared(user, backend):
     jsonschema.validate(result.check, json.loads((ROOT / "reports/check.schema.json").read_text()))
 
 
+@slow
+@pytest.mark.parametrize(("data", "rows"), [("x[:-1], y", "63 and 64"), ("x, y[:-1]", "64 and 63")])
+def test_arrays_that_keras_refuses_are_not_cut_until_they_fit(user, data, rows):
+    result = check(user, script(rows=64, calls=f"model.fit({data}, batch_size=8)"))
+    assert (result.code, f"have {rows} rows, which Keras refuses" in result.stdout) == (3, True)
+
+
 SCALAR_LOSS = "'adam', lambda y, p: keras.ops.mean((y - p) ** 2)"
 WITH_CAVEATS = "layers.BatchNormalization(), layers.Dropout(0.3)"
 

@@ -139,9 +139,9 @@ def _how_to_add(module: str, cell: Cell) -> str:
     if package in cell.stack.packages:
         return f"its {package} is {cell.stack.packages[package]}, so name another with --stack"
     stack = cell.stack.alias or cell.stack.reference
-    return (
-        f"add {package} with --stack {stack}+{package}==VERSION, or with --stack requirements.txt"
-    )
+    is_project = cell.stack.lock and cell.stack.lock.project
+    other = "an --extra or --group that has it" if is_project else "--stack requirements.txt"
+    return f"add {package} with --stack {stack}+{package}==VERSION, or with {other}"
 
 
 def _machine_error(cell: Cell, evidence: Evidence) -> str | None:

@@ -1,6 +1,7 @@
 """The caveats, and what was not reached, adjusted or changed, for one script of a run."""
 
 from collections.abc import Mapping, Sequence
+from os.path import dirname
 from pathlib import Path
 
 from replicheck.model.script_result import Finding
@@ -24,7 +25,7 @@ def notes_by_heading(run: Run, script: str) -> dict[str, list[str]]:
         heading = "Files that changed while it ran, perhaps by another program"
         sections[heading] = _files(changes.unattributed or {}, complete=True)
         heading = "Files that the script changed, and that were put back"
-        sections[heading] = _files(changes.put_back or {}, complete=True)
+        sections[heading] = _files(_without_contents(changes.put_back or {}), complete=True)
         sections["Files that could not be put back"] = _with_reasons(changes.not_put_back or {})
         heading = "Changes that were refused, because the original could not be kept"
         sections[heading] = _with_reasons(changes.refused or {})
@@ -59,6 +60,11 @@ def not_reached(run: Run, script: str) -> list[str]:
 def adjusted(run: Run, script: str) -> list[str]:
     notes = (cell.outcome.script for cell in (*run.references, *run.cells) if cell.case == script)
     return sorted({line for note in notes if note for line in note.adjusted})
+
+
+def _without_contents(files: Mapping[str, str]) -> dict[str, str]:
+    """Lets a new folder stand for what was made in it."""
+    return {path: how for path, how in files.items() if files.get(dirname(path)) != "created"}
 
 
 def _files(files: Mapping[str, str], complete: bool) -> list[str]:

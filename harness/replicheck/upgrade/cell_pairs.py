@@ -21,6 +21,7 @@ class CellPair:
     after: CellRecord
     change: Change
     fails_alone_too: bool = False  # on the later stack
+    rerun: str | None = None  # where that of neither record would show the change
 
 
 def shows_something(pairs: Sequence[CellPair]) -> bool:

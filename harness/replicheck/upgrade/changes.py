@@ -38,7 +38,8 @@ def classify(before: Side, after: Side) -> Change:
     if late := script_calls.new_late_failure(before, after):
         return Change("regressed", late, is_new_failure=before.state == "works")
     if before.state == "fails" and after.state == "works":
-        return Change("fixed", before.reason)
+        why = "it does not run on the baseline, so the two stacks' values were not compared"
+        return Change("fixed", before.reason, uncompared=why if before.fails_alone_too else None)
     if after.state == "works":
         return _moved(before, after) if after.cell.is_reference else Change("unchanged", "works")
     if _same_failure(before, after):

@@ -12,9 +12,9 @@ from replicheck.model.script_result import Finding
 from replicheck.record.gate_json import Class
 from replicheck.upgrade import loaded_state
 from replicheck.upgrade.checkpoint_files import Loaded, Stage
+from replicheck.upgrade.script_calls import FROM_THE_GRADIENT
 
 _STAGES: dict[Stage, str] = {"predict": "the predictions", "step": "the next step"}
-_FROM_THE_GRADIENT = ("gradient", "update", "slots")
 
 
 @dataclass(frozen=True)
@@ -147,5 +147,5 @@ def _differs_anyway(finding: Finding, of_script: Shown) -> bool:
     """Whether the script's own calls show a difference that would cause this one."""
     alike = (f for f in of_script.findings if _stage_of(f.phase) == _stage_of(finding.phase))
     kinds = {other.kind for other in alike}
-    follows = finding.kind in _FROM_THE_GRADIENT and not kinds.isdisjoint(_FROM_THE_GRADIENT)
+    follows = finding.kind in FROM_THE_GRADIENT and not kinds.isdisjoint(FROM_THE_GRADIENT)
     return follows or finding.kind in kinds

@@ -1,6 +1,5 @@
 """Says what became of each script's checkpoints, which its runs have loaded on both stacks."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -17,7 +16,7 @@ from replicheck.record.gate_json import CellChange, Class
 from replicheck.run.session import Session
 from replicheck.support.grouping import grouped
 from replicheck.support.progress import Progress
-from replicheck.upgrade import checkpoint_files
+from replicheck.upgrade import checkpoint_files, script_calls
 from replicheck.upgrade.checkpoint_change import Crossed, Sides, classify
 from replicheck.upgrade.checkpoint_files import Loaded, Saved, Saves
 
@@ -53,9 +52,7 @@ def cross(
             gaps: list[str] = []
             for devices in sorted(script.cells):
                 crossed = script.crossed(saved, devices)
-                changes.append(
-                    script.change(devices, crossed.kind, _reason(saved, devices, crossed))
-                )
+                changes.append(script.change(devices, crossed.kind, _reason(saved, crossed)))
                 gaps += crossed.gaps
             if gaps:
                 left_out[f"{saved.name} ({saved.format})"] = "; ".join(dict.fromkeys(gaps))
@@ -127,19 +124,8 @@ class _ScriptRuns:
             reason=reason,
             before=before,
             after=after,
-            rerun=self._rerun(),
+            rerun=script_calls.gate_command(self.cells[devices], self.stacks, self.session.options),
         )
-
-    def _rerun(self) -> str:
-        """Only a gate has both stacks. The script's flags are those of its `check` command."""
-        cell = next(iter(self.cells.values()))
-        check = cell.workload.rerun_command(cell, self.session.options.placement_flags, 1)
-        flags = check[check.index("--devices") :]
-        flags = flags[: flags.index("--")] if "--" in flags else flags
-        pythons = [stack.python_flag for stack in self.stacks if stack.python_flag]
-        words = ["replicheck", "gate", *(stack.reference for stack in self.stacks)]
-        words += ["--script", cell.workload.command or "", *flags]
-        return shlex.join([*words, "--python", pythons[0]] if pythons else words)
 
     def _cell(self, side: int, devices: int) -> Cell:
         return replace(self.cells[devices], stack=self.stacks[side])
@@ -160,9 +146,6 @@ class _ScriptRuns:
         )
 
 
-def _reason(saved: Saved, devices: int, crossed: Crossed) -> str:
+def _reason(saved: Saved, crossed: Crossed) -> str:
     on = f"{saved.devices} device{'s' * (saved.devices > 1)}"
-    return (
-        f"{saved.name} ({saved.format}, from {saved.line}), saved on {on} and read on {devices}: "
-        f"{crossed.text}"
-    )
+    return f"{saved.name} ({saved.format}, saved on {on} at {saved.line}): {crossed.text}"

@@ -24,6 +24,7 @@ from replicheck.upgrade import (
     gate_decision,
     gate_report,
     gate_sweeps,
+    script_calls,
     skipping,
 )
 from replicheck.upgrade.cell_pairs import CellPair
@@ -90,6 +91,13 @@ def _run_scripts(
     session.run(_on(stacks, cells))
     crossing = checkpoints.cross(cells, stacks, session, progress)
     pairs = list(cell_pairs.read_pairs(session.store, cells, *stacks))
+    for place, pair in enumerate(pairs):
+        if (
+            pair.change.kind != "unchanged"
+            and pair.before.verdict == pair.after.verdict == "passed"
+        ):
+            command = script_calls.gate_command(pair.cell, stacks, session.options)
+            pairs[place] = replace(pair, rerun=command)
     for line in gate_report.first_results(
         [*map(gate_decision.change_of, pairs), *crossing.changes]
     ):

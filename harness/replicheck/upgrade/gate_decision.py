@@ -169,7 +169,7 @@ def change_of(pair: CellPair) -> CellChange:
         reason=pair.change.reason,
         before=pair.before.verdict,
         after=pair.after.verdict,
-        rerun=blamed.rerun,
+        rerun=pair.rerun or blamed.rerun,
         stack=blamed.stack,
         matches=pair.after.matches,
     )

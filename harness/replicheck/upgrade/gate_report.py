@@ -10,7 +10,7 @@ from typing import get_args
 
 from replicheck.catalog.case import Case
 from replicheck.catalog.waivers import Waiver
-from replicheck.model.workload import REFERENCE, Workload
+from replicheck.model.workload import CHECKPOINT, REFERENCE, Workload
 from replicheck.record import summary
 from replicheck.record.gate_json import CellChange, Class, Gate, Suggestion
 from replicheck.record.run_json import Run
@@ -228,9 +228,9 @@ def _scripts(gate: Gate, run: Run, workloads: Mapping[str, Workload]) -> Iterato
         own = [change for change in gate.changes if change.case == name]
         classes = (f"{kind} ({_where(alike)})" for kind, alike in _grouped(own, "kind").items())
         yield f"- {code_span(name)}: {', '.join(classes) or 'not run'}"
-        saved = (c for c in own if c.variant == "checkpoint" and c.kind == "unchanged")
+        saved = (c for c in own if c.variant == CHECKPOINT and c.kind == "unchanged")
         for reason, alike in _grouped(saved, "reason").items():
-            yield f"  - Checkpoint, on {_devices(alike)}: {code_span(reason)}"
+            yield f"  - Checkpoint, read on {_devices(alike)}: {code_span(reason)}"
         for heading, lines in notes_by_heading(run, name).items():
             yield f"  - {heading}: {', '.join(map(code_span, lines))}"
 

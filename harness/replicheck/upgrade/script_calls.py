@@ -1,13 +1,18 @@
 """Compares the training calls of a script between two stacks."""
 
 import math
+import shlex
 
+from replicheck.execute.options import RunOptions
 from replicheck.judge.difference_text import ON_THE_BASELINE, listed
 from replicheck.judge.job.call import Shown
 from replicheck.judge.job.comparison import JobComparison
+from replicheck.model.cell import Cell
 from replicheck.model.script_result import Finding
+from replicheck.model.stack import Stack
 from replicheck.upgrade.side import Side
 
+FROM_THE_GRADIENT = ("gradient", "update", "slots")
 _SAME_FIGURE = 0.02
 
 
@@ -17,6 +22,17 @@ def between_stacks(before: Side, after: Side) -> Shown:
     return JobComparison(
         after.evidence, before.evidence, 1, rtol, ON_THE_BASELINE, references
     ).shown
+
+
+def gate_command(cell: Cell, stacks: tuple[Stack, Stack], options: RunOptions) -> str:
+    """Repeats what needs both stacks. The script's flags are those of its `check` command."""
+    check = cell.workload.rerun_command(cell, options.placement_flags, 1)
+    flags = check[check.index("--devices") :]
+    flags = flags[: flags.index("--")] if "--" in flags else flags
+    pythons = [stack.python_flag for stack in stacks if stack.python_flag]
+    words = ["replicheck", "gate", *(stack.reference for stack in stacks)]
+    words += ["--script", cell.workload.command or "", *flags]
+    return shlex.join([*words, "--python", pythons[0]] if pythons else words)
 
 
 def agreement(calls: Shown) -> str:
@@ -41,12 +57,22 @@ def new_late_failure(before: Side, after: Side) -> str | None:
 
 
 def are_wrong_alike(before: Side, after: Side) -> bool:
-    """Whether each finding in a call was there before, with the same values."""
+    """Whether each finding in a call was there before, with the same values.
+
+    Other values may differ between the stacks, if they were wrong and are now right.
+    """
     calls = between_stacks(before, after)
-    return not calls.findings and all(
+    mended = set(map(_part_of, before.findings)) - set(map(_part_of, after.findings))
+    return mended.issuperset(map(_part_of, calls.findings)) and all(
         any(_is_same(old, new, calls.unlike_draws) for old in before.findings)
         for new in after.findings
     )
+
+
+def _part_of(finding: Finding) -> tuple[str | None, str, str]:
+    """A wrong gradient is reported in place of what follows from it."""
+    kind = "gradient" if finding.kind in FROM_THE_GRADIENT else finding.kind
+    return finding.call, finding.phase, kind
 
 
 def _is_same(old: Finding, new: Finding, unlike_draws: bool) -> bool:

@@ -38,7 +38,8 @@ class Side:
     def reason(self) -> str:
         if self.fails_alone_too:
             return str(script_failures.own_failure(self.cell, self.evidence))
-        return self.record.reason
+        # A script has a line for each finding.
+        return self.record.reason.replace("\n", "; ") if self.findings else self.record.reason
 
     @property
     def state(self) -> State:

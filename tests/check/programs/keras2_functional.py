@@ -1,5 +1,5 @@
-"""A tf.keras script that is correct on Keras 2 and 3. The two list its weights in other orders."""
-import numpy as np, tensorflow as tf
+"""Keras 2 and 3 list its weights in other orders. With `adam` they train it differently too."""
+import sys, numpy as np, tensorflow as tf
 from tensorflow import keras
 from tensorflow.keras import layers
 
@@ -24,7 +24,7 @@ with tf.distribute.MirroredStrategy().scope():
     h = layers.Dropout(0.2)(Block()(layers.GlobalAveragePooling1D()(h)))
     model = keras.Model(inputs, {"kind": layers.Dense(3, name="kind")(h), "size": layers.Dense(1, name="size")(h)})
     losses = {"kind": keras.losses.SparseCategoricalCrossentropy(from_logits=True), "size": "mse"}
-    model.compile(keras.optimizers.Adam(0.01), losses, loss_weights={"kind": 1.0, "size": 0.5}, metrics={"kind": "accuracy", "size": "mae"})
+    model.compile(keras.optimizers.Adam(0.01) if "adam" in sys.argv else keras.optimizers.SGD(0.01, 0.9), losses, loss_weights={"kind": 1.0, "size": 0.5}, metrics={"kind": "accuracy", "size": "mae"})
 model.fit(tokens, labels, batch_size=8, epochs=3)
 model.fit(tokens, labels, batch_size=8, epochs=3)
 model.predict(tokens, batch_size=8)

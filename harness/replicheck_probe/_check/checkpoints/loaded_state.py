@@ -48,6 +48,8 @@ def load_in_place(trial: Trial, state: State, load: Callable[[], Any]) -> None:
             marks[name] = variables.read(variable).flat[0]
     with trial.stage(LOAD):
         load()
+    if not trial.has_loaded:  # Keras prints the variable, whose marks would only confuse
+        trial.notes["errors"][LOAD] = trial.notes["errors"][LOAD].partition(", value=[")[0]
     for name, variable in named.items():
         is_marked = name in marks and (variables.read(variable) == marks[name]).all()
         if is_marked and trial.has_loaded:

@@ -68,7 +68,10 @@ def with_new_model(trial: Trial, loaded: Any, saved: Optional[Any]) -> None:
 def load_in_place(
     trial: Trial, holder: Any, optimizers: Any, models: List[Any], load: Callable[[], Any]
 ) -> None:
-    """Loads into the variables of `holder`, and repeats the script's calls that use them."""
+    """Loads into the variables of `holder`, and repeats the script's calls that use them.
+
+    Then it undoes their steps, since the next checkpoint was saved from the same state.
+    """
     run = trial.run
     state = loaded_state.state_of(trial, "saved", holder, optimizers)
     own = {id(variables.in_backend(weight)) for weight in state["weights"].values()}
@@ -82,8 +85,10 @@ def load_in_place(
     steps = [s for s in run.checked if isinstance(s, CheckedStep) and s.can_repeat]
     steps = [] if calls else [step for step in steps if uses_them(step.objects)]
     around = [(call.model, variables.optimizers_of(call.model)) for call in calls]
-    for parts in around + [(step.objects, step.objects.optimizers) for step in steps[:1]]:
-        loaded_state.pin(trial, "called", loaded_state.state_of(trial, "called", *parts))
+    around += [(step.objects, step.objects.optimizers) for step in steps[:1]]
+    called_states = [loaded_state.state_of(trial, "called", *parts) for parts in around]
+    for of_calls in called_states:
+        loaded_state.pin(trial, "called", of_calls)
     loaded_state.load_in_place(trial, state, load)
     for call in calls:
         _call_keras(trial, call, call.model, True)
@@ -92,6 +97,9 @@ def load_in_place(
     for step in steps:
         with trial.stage(STEP if step.trains else PREDICT):
             trial.add_call(step.repeat(trial.own_id(), f"{trial.id}.called"))
+    for of_calls in called_states:
+        loaded_state.pin(trial, "called", of_calls)
+    loaded_state.pin(trial, "saved", state)
 
 
 def _as_in_first_run(trial: Trial, calls: List[CheckedCall]) -> List[CheckedCall]:

@@ -124,6 +124,11 @@ def _read_arrays(source: Source, count: int) -> Data:
         return Data(ARRAYS, [], [])
     if source.is_one_batch:
         return Data(ONE_BATCH, [nests.take(arrays, np.array(rows))], [size], size)
+    lengths = list(filter(None, map(nests.row_count, nests.leaves(arrays))))
+    if min(lengths) < rows.stop or (source.rows is None and max(lengths) > rows.stop):
+        # Cut to a few batches, they would fit together.
+        listed = " and ".join(map(str, dict.fromkeys(lengths)))
+        raise Unsupported(f"the arrays of a Keras call have {listed} rows, which Keras refuses")
     order = np.arange(rows.start, rows.stop)
     if source.shuffle:
         np.random.RandomState(0).shuffle(order)
