@@ -20,6 +20,7 @@ OTHER = np.random.RandomState(1).normal(size=12)
 _PASSES = (
     "nudged",
     "as_written",
+    "own_statistics",
     "resolution",
     "own_rows",
     "tiled_rows",

@@ -106,3 +106,83 @@ OTHER_DRAWS = "its values differ, but it draws other random numbers on the two s
 def test_the_calls_on_one_device_are_compared_between_the_stacks(before, after, kind, words):
     found = classify(*(side(one, one, cell().reference) for one in (before, after)))
     assert (found.kind, (found.uncompared or found.reason)[: len(words)]) == (kind, words)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kind"),
+    [
+        (wrong(2, logs=2.0), wrong(2), "still-broken"),
+        (wrong(2, logs=2.0), wrong(1, logs=2.0), "still-broken"),
+        (wrong(2, logs=2.0), wrong(3), "regressed"),
+        (wrong(2, logs=2.0), wrong(1, logs=3.0), "regressed"),
+    ],
+)
+def test_a_script_may_lose_one_of_its_faults(before, after, kind):
+    assert change(before, after).kind == kind
+
+
+@pytest.mark.parametrize("effect", ["update", "slots"])
+def test_a_mended_gradient_does_not_excuse_what_follows_from_it(effect):
+    def run(gradient, other):
+        return fit(gradient * KERNEL, **{effect: [other * OTHER]})
+
+    assert change((run(2, 2), run(1, 1)), (run(1, 3), run(1, 1))).kind == "regressed"
+
+
+def test_a_change_has_the_findings_on_one_line():
+    assert change(wrong(1), wrong(2, logs=2.0)).reason == (
+        "fit at t.py:1, step 0: the gradient of w is 2.00x that on one device (the device count); "
+        "fit at t.py:1, step 0: the logged w is 2.00x that on one device (the device count): 2 for 1"
+    )
+
+
+def between(before, after):
+    return classify(*(side(one, one, cell().reference) for one in (before, after)))
+
+
+def test_an_agreement_says_what_was_compared():
+    def run(*names):
+        logs = [dict.fromkeys(names, 1.0)]
+        return job(call(gradient=[KERNEL], logs=logs), call(number=1, gradient=[KERNEL], logs=logs))
+
+    both = "fit at t.py:1: gradients, logs, on 1 batch. fit at t.py:2: gradients, logs, on 1 batch"
+    assert between(run("a"), run("a")).reason == f"{SAME} ({both})"
+    assert between(run("a", "b"), run("a", "c")).reason == (
+        f"{SAME} ({both}); not compared, as only one stack logs them: b, c"
+    )
+
+
+def test_a_script_that_runs_on_one_stack_alone_is_not_compared():
+    found = between(fails(), RIGHT)
+    why = "it does not run on the baseline, so the two stacks' values were not compared"
+    assert (found.kind, found.uncompared) == ("fixed", why)
+    assert change(wrong(2), wrong(1)).uncompared is None
+
+
+def test_another_learning_rate_on_another_stack_is_no_excuse():
+    before, after = (fit(KERNEL, update=[n * OTHER], rate=[n * 0.1]) for n in (1, 2))
+    assert "the update of w is 2.00x" in between(before, after).reason
+
+
+def with_constants(own=None):
+    """A run whose BatchNormalization was given constants, and perhaps a pass without them."""
+    more = {} if own is None else {"own_statistics": {"gradient": [own]}}
+    return fit(OTHER, has_fixed_statistics=True, **more)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("fixed", "kind", "uncompared"),
+    [
+        (with_constants(KERNEL), "unchanged", None),
+        (with_constants(2 * KERNEL), "regressed", None),
+        (with_constants(), "unchanged", OTHER_DRAWS),
+    ],
+)
+def test_constants_on_one_stack_alone_are_taken_out(fixed, kind, uncompared, order):
+    found = between(*(RIGHT, fixed)[::order])
+    assert (found.kind, found.uncompared) == (kind, uncompared)
+
+
+def test_constants_on_both_stacks_stay():
+    assert between(with_constants(KERNEL), with_constants(2 * KERNEL)).kind == "unchanged"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+from concurrent.futures import Future
 
 import pytest
 
@@ -51,6 +52,22 @@ def test_each_cell_runs_once_and_never_more_than_the_jobs():
 
     assert sorted(results(cells, 3, work)) == sorted(cell.id for cell in cells)
     assert max(counts) == 3
+
+
+def test_a_core_that_is_left_to_other_work_is_taken_when_that_ends():
+    ended, together, order = Future(), threading.Barrier(2), []
+
+    def work(cell):
+        order.append(ended.done())
+        if len(order) == 2:
+            ended.set_result(None)
+        elif len(order) > 2:
+            together.wait(30)
+
+    schedule = Schedule(on("a", 1, 2, 3, 4), 2, threading.Event())
+    schedule.leave_a_core_until(ended)
+    assert len(list(schedule.results(work, None, ()))) == 4
+    assert order == [False, False, True, True]
 
 
 def test_cells_run_while_another_stack_is_built():

@@ -9,7 +9,7 @@ import pytest
 from replicheck.catalog.waivers import Waiver
 from replicheck.judge import case_verdict
 from replicheck.model.decision import Item
-from replicheck.model.lock import Lock
+from replicheck.model.lock import GitRelease, Lock, Project
 from replicheck.model.stack import Stack
 from replicheck.record import bisect_json, gate_json
 from replicheck.record.run_json import CellRecord, Run, StackRecord
@@ -433,3 +433,62 @@ def test_two_releases_that_may_differ_are_not_said_to_be_alike(changes, status, 
 def test_a_message_without_letters_is_compared_too(after, kind):
     sides = (side(raised(message, "KeyError"), cell()) for message in ("'+1'", after))
     assert classify(*sides).kind == kind
+
+
+def with_concerns(kind, concerns, block_on):
+    of = cell()
+    record = side(WORKS, of).record
+    compared = Compared([CellPair(of, record, record, Change(kind, "why"))], concerns=concerns)
+    return gate_decision.decide((OLD, NEW), "cpu", compared, (), date(2027, 1, 1), block_on)
+
+
+@pytest.mark.parametrize(
+    ("kind", "concerns", "block_on", "status"),
+    [
+        ("regressed", {}, "all", "finding"),
+        ("regressed", {"sample": "x"}, "used", "finding"),
+        ("regressed", {"other": "x"}, "used", "waived"),
+        ("inconclusive", {"sample": "x"}, "used", "missing"),
+        ("inconclusive", {}, "used", "skipped"),
+        ("unchanged", {}, "used", "ok"),
+    ],
+)
+def test_block_on_used_excuses_only_what_concerns_no_script(kind, concerns, block_on, status):
+    gate = with_concerns(kind, concerns, block_on)
+    item = gate_json.decision_of(gate).items[0]
+    excuse = "by block-on (no script was seen to use its feature)"
+    assert (item.status, gate.concerns) == (status, concerns)
+    assert item.excuse == (excuse if status in ("waived", "skipped") else None)
+
+
+def test_a_skipped_case_is_covered_once():
+    of = cell()
+    record = side(WORKS, of).record
+    skipped = {"sample": "as before", "other": "identical"}
+    compared = Compared([CellPair(of, record, record, Change("unchanged", "x"))], skipped=skipped)
+    gate = gate_decision.decide((OLD, NEW), "cpu", compared, (), date(2027, 1, 1))
+    assert (gate.decision, gate.skipped, gate.block_on) == ("approve", skipped, "all")
+    assert gate_json.decision_of(gate).items[1:] == (
+        Item("other", "coverage", "ok", "unchanged", "skipped: identical"),
+    )
+    assert decided(["unchanged"]).skipped is decided(["unchanged"]).concerns is None
+
+
+def test_a_skip_does_not_cover_a_case_that_works_nowhere():
+    gone = side(raised("no file"), cell())
+    pair = CellPair(cell(), gone.record, gone.record, classify(gone, gone))
+    compared = Compared([pair], skipped={"sample": "as before"})
+    gate = gate_decision.decide((OLD, NEW), "cpu", compared, (), date(2027, 1, 1))
+    assert (gate.decision, gate.skipped) == ("inconclusive", None)
+
+
+def test_a_gate_shows_a_new_commit_and_the_notes_on_a_file():
+    def stack(commit):
+        release = GitRelease(name="Tools", version="1.0+local+x", url="u", commit=commit * 40)
+        lock = Lock.model_construct(project=Project(git=(release,)))
+        return Stack(commit, commit, packages={"tools": "1.0"}, lock=lock, notes=(commit,))
+
+    gate = gate_decision.decide((stack("a"), stack("b")), "cpu", Compared(), (), date(2027, 1, 1))
+    (package,) = gate.packages
+    assert (package.before, package.after) == ("1.0+" + "a" * 12, "1.0+" + "b" * 12)
+    assert (gate.candidate.notes, decided([]).candidate.notes) == (["b"], None)
