@@ -37,6 +37,8 @@ def test_a_case_uses_what_it_says(name):
         ("cond_varying_predicate", {"jax"}, {"cond"}, None),
         ("cond_varying_predicate", {"jax"}, {"cond", "shard_map"}, "a.py uses cond with shard_map"),
         ("cumsum_sharded_axis", {"jax", "keras"}, {"cumsum"}, "a.py uses cumsum"),
+        ("dropout_masks_repeat", KERAS, {"RandomShear"}, "a.py uses RandomShear"),
+        ("split_kernel_conv_doubles", {"jax"}, {"convert_element_type"}, None),
         ("guard_adam", None, None, "what a.py uses could not be seen"),
     ],
 )

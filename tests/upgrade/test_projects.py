@@ -23,7 +23,7 @@ import numpy as np
 import tensorflow as tf
 from forecast.model import build
 
-x = np.random.RandomState(0).rand(int(sys.argv[1]), 8).astype("float32")
+x = np.random.default_rng(0).random((int(sys.argv[1]), 8)).astype("float32")
 with tf.distribute.MirroredStrategy().scope():
     model = build()
 model.fit(x, x.sum(1), batch_size=32, verbose=0)
@@ -89,7 +89,7 @@ def gate(project, team, *arguments):
     return result
 
 
-@few_or_all("metric_state_multiplies", "dropout_seed_aggregation", "guard_adam", "--devices=4")
+@few_or_all("metric_state_multiplies", "dropout_masks_repeat", "guard_adam", "--devices=4")
 def test_keras_3_6_to_3_9_blocks_on_the_script(project, forecast, only):
     forecast.uv("add", "--no-sync", "keras==3.9.0")
     result = gate(project, forecast, *only)
@@ -101,7 +101,8 @@ def test_keras_3_6_to_3_9_blocks_on_the_script(project, forecast, only):
     assert second.startswith("Regressions that concern your scripts")
     assert "### `metric_state_multiplies`" in second
     assert result.gate["concerns"]["guard_adam"] == "train.py uses Adam"
-    assert "dropout_seed_aggregation" not in result.gate["concerns"]
+    compared = {change["case"] for change in result.gate["changes"]}
+    assert "dropout_masks_repeat" in compared - result.gate["concerns"].keys()
     assert result.stderr.index("Script train.py: regressed") < result.stderr.index("guard_adam")
 
 

@@ -149,7 +149,8 @@ def test_a_resumed_run_finds_the_password_again(team, private):
     run(team, "uv.lock")
     assert not is_built(team)
     team.edit("pyproject.toml", "nobody", "robot")
-    command = [sys.executable, "-m", "replicheck", "run", "--resume", team.folder.with_name("out")]
+    command = [sys.executable, "-m", "replicheck", "run", "--resume"]
+    command += ["--out", team.folder.with_name("out")]
     done = subprocess.run(command, capture_output=True, text=True)
     assert is_built(team), done.stdout + done.stderr
 
