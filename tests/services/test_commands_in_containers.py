@@ -31,6 +31,7 @@ from upgrade.test_gate import classes, gate
 
 from replicheck.catalog.catalog import Catalog
 from samples import GUARD, RIGHT
+from teams import Team, standard
 
 pytestmark = [pytest.mark.stacks, pytest.mark.containers]
 slow = pytest.mark.slow
@@ -54,6 +55,27 @@ def test_a_sweep_survives_an_abort_in_a_container(project, in_docker):
     result = sweep(project, "jax", *only("lax.pad"), *in_docker)
     assert "crashes" in {finding["symptom"] for finding in result.findings}, result.stdout
     assert result.sweep["programs"]["agrees"] > 0
+
+
+SAVES_A_TREE = """
+import tempfile, jax, orbax.checkpoint as ocp, own
+ocp.PyTreeCheckpointer().save(tempfile.mkdtemp() + "/tree", {"w": jax.numpy.ones(own.SIZE)})
+"""
+
+
+@slow
+def test_a_projects_package_and_its_checkpoint_are_there_in_a_container(project, in_docker):
+    team = Team(project.folder)
+    text = standard("own", "jax==0.8.0", "orbax-checkpoint==0.11.28").replace(">=3.10", ">=3.11")
+    files = {"src/own/__init__.py": "SIZE = 3", "a.py": RIGHT + SAVES_A_TREE}
+    team.write({"pyproject.toml": text} | files).uv("lock")
+    team.commit()
+    project.case("sample", GUARD, fixed="import own" + RIGHT)
+    flags = ("--cases", "cases", "--script", "a.py", "--devices", "2", *in_docker)
+    result = gate(project, "main:uv.lock", "uv.lock+six==1.16.0", *flags)
+    assert result.code == 0, result.stdout
+    assert classes(result, "a.py", "checkpoint") == {1: "unchanged", 2: "unchanged"}
+    assert classes(result, "sample", "fixed") == {2: "unchanged"}
 
 
 def test_linked_data_is_there_in_a_container(project, in_docker):

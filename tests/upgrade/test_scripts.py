@@ -185,3 +185,11 @@ def test_a_tree_that_loads_with_other_values_blocks(project):
     assert (result.code, kind) == (1, "regressed")
     assert "loads wrong: the candidate gives other values to" in reason
     assert reference(result, "spoiled.py")["class"] == "unchanged"
+
+
+@slow
+def test_a_save_that_meets_an_earlier_runs_files_is_no_regression(project):
+    save = "import os, orbax.checkpoint as o; o.PyTreeCheckpointer().save(os.getcwd() + '/t', [w])"
+    write(project.folder, {"a.py": RIGHT + save})  # with no step, its files are not put back
+    result = gate(project, "current+jax==0.12.0", "current", "a.py")
+    assert (result.code, "already exists" in result.stdout) == (3, True)

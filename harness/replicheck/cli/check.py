@@ -42,11 +42,13 @@ def check(
     arguments: flags.ScriptArguments = None,
     is_module: flags.IsModule = False,
     stack: Annotated[
-        str | None,
+        str,
         typer.Option(
-            metavar="REF", help=f"{flags.STACK_FORMS} Default: the settings', or current."
+            metavar="REF",
+            help=f"{flags.STACK_FORMS} Default: the settings', or current.",
+            show_default=False,
         ),
-    ] = None,
+    ] = "current",
     python: flags.Python = None,
     extras: flags.Extras = None,
     groups: flags.Groups = None,
@@ -77,10 +79,10 @@ def check(
     catalog, counts = choices.catalog(cases), choices.devices(devices)
     if counts == [1]:
         raise BadInput("--devices: needs a count above 1, to compare with one device")
-    if stack is not None:
+    if choices.is_typed("stack"):
         stack = choices.typed_reference(stack)
-    else:
-        stack = choices.environment() if choices.has_settings else "current"
+    elif choices.has_settings:
+        stack = choices.environment()
     items: list[Item] = []
     with (
         script_loader(choices.script_options(), counts, catalog.cases()) as loader,

@@ -145,7 +145,7 @@ def _only_moves_data(program: str) -> bool:
     The ops alone would not do: taking one row of a sharded array compiles to sums and selections.
     """
     ops = re.findall(r"[]})] ([a-z][a-z-]*)\(", program)
-    primitives = re.findall(r'op_name="(?:jit|pjit|pmap)\([^"[]*/(\w+)[["]', program)
+    primitives = re.findall(r'op_name="(?:jit|pjit|pmap)\([^"\[]*/(\w+)[\["]', program)
     for names, moving in ((ops, _MOVING_OPS), (primitives, _MOVING_PRIMITIVES)):
         if names and all(map(moving.fullmatch, names)):
             return True

@@ -49,12 +49,14 @@ class Choices:
             if is_moved:
                 os.chdir(self._project.folder)
 
+    def is_typed(self, name: str) -> bool:
+        source = self._context.get_parameter_source(name)
+        return source is not None and source.name != "DEFAULT"
+
     def pick(self, name: str, typed: T) -> T:
         """The flag if it was typed, or else the setting, or else the flag's default."""
-        source = self._context.get_parameter_source(name)
         setting = getattr(self.settings, name)
-        is_typed = source is not None and source.name != "DEFAULT"
-        return typed if is_typed or setting in (None, ()) else setting
+        return typed if self.is_typed(name) or setting in (None, ()) else setting
 
     def typed_path(self, path: Path | None) -> Path | None:
         return path and (path if Path.cwd() == self._typed_in else self._typed_in / path)
