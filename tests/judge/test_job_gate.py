@@ -1,10 +1,20 @@
 """The class of a script in a gate, from its calls on the two stacks."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 from jobs import KERNEL, OTHER, call, cell, fit, job, side
 from test_job_verdict import BOTH, EVALUATE, FIT, RIGHT, fails, unended
 
+from replicheck.check.load import ScriptLoader
+from replicheck.check.script_options import ScriptOptions
+from replicheck.execute.options import RunOptions
+from replicheck.judge.job.values import PhaseValues
+from replicheck.model.script_result import Finding
+from replicheck.model.stack import Stack
+from replicheck.upgrade import script_calls
 from replicheck.upgrade.changes import Change, classify
 
 
@@ -122,11 +132,34 @@ def test_a_script_may_lose_one_of_its_faults(before, after, kind):
 
 
 @pytest.mark.parametrize("effect", ["update", "slots"])
-def test_a_mended_gradient_does_not_excuse_what_follows_from_it(effect):
-    def run(gradient, other):
-        return fit(gradient * KERNEL, **{effect: [other * OTHER]})
+def test_what_a_wrong_gradient_hides_is_not_taken_for_mended(effect):
+    gradient, hidden = (
+        Finding(phase="fit", kind=kind, devices=2, text="") for kind in ("gradient", effect)
+    )
+    assert script_calls._part_of(hidden) == script_calls._part_of(gradient)
+    assert script_calls._part_of(gradient) == (None, "fit", "gradient")
 
-    assert change((run(2, 2), run(1, 1)), (run(1, 3), run(1, 1))).kind == "regressed"
+
+def test_only_findings_are_joined():
+    lines = fails(unended()), RIGHT
+    one = side(*lines, cell())
+    plain = replace(one, record=one.record.model_copy(update={"reason": "a\nb", "result": None}))
+    assert plain.reason == "a\nb"
+
+
+@pytest.mark.parametrize(
+    ("script", "python", "end"),
+    [
+        ("-m train", None, "'-m train' --devices 1,2 --runtime docker"),
+        ("-m t -- --devices", "3.11", "'-m t -- --devices' --devices 1,2 --runtime docker --python 3.11"),
+    ],
+)  # fmt: skip
+def test_the_command_that_compares_a_script_again(script, python, end):
+    loaded = ScriptLoader(ScriptOptions(), (2,), Path("/scratch")).load_command(script)
+    stacks = Stack("a", "main:uv.lock"), Stack("b", "uv.lock", python_flag=python)
+    options = RunOptions(runtime="docker")
+    command = script_calls.gate_command(replace(cell(), workload=loaded), stacks, options)
+    assert command == f"replicheck gate main:uv.lock uv.lock --script {end}"
 
 
 def test_a_change_has_the_findings_on_one_line():
@@ -182,6 +215,23 @@ def with_constants(own=None):
 def test_constants_on_one_stack_alone_are_taken_out(fixed, kind, uncompared, order):
     found = between(*(RIGHT, fixed)[::order])
     assert (found.kind, found.uncompared) == (kind, uncompared)
+
+
+def test_without_a_pass_on_its_own_statistics_the_reason_is_given():
+    (doubt,) = script_calls.between_stacks(
+        *(side(one, one, cell().reference) for one in (RIGHT, with_constants()))
+    ).doubts
+    assert doubt.endswith(
+        ", but BatchNormalization could be synchronised on only one of the stacks"
+    )
+
+
+def test_a_pass_takes_the_place_of_the_compared_one_and_of_no_other():
+    steps = {("compared", "logs"): {0: {"w": 1}}, ("nudged", "gradient"): {0: {"w": 2}}}
+    values = PhaseValues(steps | {("own-statistics", "gradient"): {0: {"w": 3}}})
+    plain = values.by_pass("own-statistics")
+    assert (plain.steps("gradient"), plain.steps("logs")) == ({0: {"w": 3}}, {})
+    assert plain.steps("gradient", "nudged") == {0: {"w": 2}}
 
 
 def test_constants_on_both_stacks_stay():

@@ -1,10 +1,14 @@
 """The verdict on a script from its calls: failures, caveats, and what was not shown."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from jobs import KERNEL, OTHER, call, cell, fit, job, judged, said
 
-from replicheck.judge import script_verdict
+from replicheck.judge import script_failures, script_verdict
+from replicheck.model.lock import Lock, Project
+from replicheck.model.stack import Stack
 
 G = {"gradient": [KERNEL]}
 FIT, EVALUATE = call(**G), call("evaluate", number=1, logs=[1.0])
@@ -307,3 +311,12 @@ def test_a_missing_import_is_never_a_later_line_to_pass_over(module, advice):
     same = fails(FIT, missing_module=module)
     reason = f"on one device, the script imports {module}, which the stack lacks; {advice}"
     assert said(same, same)[:2] == ["error", reason]
+
+
+def test_a_project_may_have_the_missing_import_in_an_extra():
+    lock = Lock.model_construct(project=Project())
+    stack = Stack("s", "uv.lock", packages={"jax": "0.5.0"}, lock=lock)
+    failure = script_failures.own_failure(
+        replace(cell(), stack=stack), fails(FIT, missing_module="six")(2)
+    )
+    assert failure.endswith("uv.lock+six==VERSION, or with an --extra or --group that has it")

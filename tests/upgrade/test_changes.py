@@ -13,6 +13,7 @@ from replicheck.model.lock import GitRelease, Lock, Project
 from replicheck.model.stack import Stack
 from replicheck.record import bisect_json, gate_json
 from replicheck.record.run_json import CellRecord, Run, StackRecord
+from replicheck.record.sweep_json import Finding, Sweep
 from replicheck.upgrade import bisect_search, gate_decision
 from replicheck.upgrade.cell_pairs import CellPair
 from replicheck.upgrade.changes import Change, classify
@@ -492,3 +493,28 @@ def test_a_gate_shows_a_new_commit_and_the_notes_on_a_file():
     (package,) = gate.packages
     assert (package.before, package.after) == ("1.0+" + "a" * 12, "1.0+" + "b" * 12)
     assert (gate.candidate.notes, decided([]).candidate.notes) == (["b"], None)
+
+
+def swept(matches, *waivers):
+    words = dict.fromkeys(["id", "title", "details", "script"], "x")
+    found = Finding.model_construct(**words, symptom="differs", matches=matches)
+    sweep = Sweep.model_construct(suite="jax", devices=2, findings=[found], finished=True)
+    of = cell()
+    record = side(DOUBLED, of).record
+    pairs = [CellPair(of, side(WORKS, of).record, record, Change("regressed", "why"))]
+    own = Waiver(case="sample", reason="x", expires=date(2027, 1, 1))
+    compared = Compared(pairs, sweeps=[sweep])
+    return gate_decision.decide((OLD, NEW), "cpu", compared, [own, *waivers], date(2027, 1, 1))
+
+
+def test_a_sweeps_finding_blocks_unless_the_case_that_explains_it_is_waived():
+    waiver = Waiver(
+        case="known", variant="repro", devices=[2], reason="x", expires=date(2027, 1, 1)
+    )
+    waived = swept(["other", "known"], waiver)
+    assert (waived.decision, waived.unused_waivers) == ("approve", [])
+    assert waived.sweeps[0].findings[0].waiver == waiver
+    blocked = swept(["other"], waiver)
+    assert (blocked.decision, blocked.unused_waivers) == ("block", [waiver])
+    assert [item.status for item in gate_json.decision_of(blocked).items] == ["waived", "finding"]
+    assert decided([]).sweeps is None
