@@ -18,7 +18,7 @@ import pytest
         ("list --tag cor", 'the nearest is "core"'),
         ("run --variant fixd", '--variant: selects no cell: unknown variant "fixd"; the nearest is "fixed"'),
         ("run --stack tf1.4", '--stack: unknown stack "tf1.4"; the nearest is "tf1.4-keras2.1.4"'),
-        ("run --stack ./nothing", "no such requirements file or interpreter"),
+        ("run --stack ./nothing", "no such requirements file, lock file or"),
         ("run --stack /bin/sh", "did not answer as a Python interpreter"),
         ("stacks build curent", 'the nearest is "current"'),
         ("run --base-image debian", "--base-image: is for containers; add --runtime docker"),

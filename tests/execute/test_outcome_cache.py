@@ -33,7 +33,11 @@ def counted(project):
 
 
 def gate(project, *flags, stack="jax"):
-    return project.stored("gate", stack, stack, "--cases", "cases", "--devices", "2", *flags)
+    """Names the cases, since one stack on both sides would otherwise run none."""
+    names = [file.parent.name for file in project.folder.glob("cases/*/case.toml")]
+    return project.stored(
+        "gate", stack, stack, *names, "--cases", "cases", "--devices", "2", *flags
+    )
 
 
 @stacks

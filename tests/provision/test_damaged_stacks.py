@@ -122,7 +122,11 @@ def test_an_emptied_module_is_an_error_and_no_verdict_until_it_is_repaired(proje
     empty(file)
 
     flags = ("--devices", "2", "--cases", "cases")
-    for command in (("run",), ("check", "train.py", "--stack", "jax"), ("gate", "jax", "jax")):
+    for command in (
+        ("run",),
+        ("check", "train.py", "--stack", "jax"),
+        ("gate", "jax", "jax", "uses", "ignores"),
+    ):
         result = project.stored(*command, *flags)
         assert result.code == 3, result.stdout
         assert f"repair it with `replicheck stacks build {name}`" in result.stdout

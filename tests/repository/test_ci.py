@@ -1,6 +1,5 @@
 """The entry points in ci/, and the workflows that call them."""
 
-import json
 import subprocess
 import sys
 import threading
@@ -9,9 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from replicheck.model.lock import CondaFile
 from replicheck.model.stack import host_platform
-from replicheck.provision import installers, prefix
+from replicheck.provision import installers, locking, prefix
 from samples import GUARD, RIGHT, ROOT, SUMMED
 from teams import Team
 
@@ -103,11 +101,9 @@ def test_no_event_from_a_fork_reaches_the_gpu_runners(path):
 
 @stacks
 def test_actionlint_passes(tmp_path):
-    answer, stop = tmp_path / "answer.json", threading.Event()
-    request = {"platform": host_platform(), "specs": ["actionlint"], "answer": str(answer)}
+    stop = threading.Event()
+    files = locking.solve_conda(["actionlint"], host_platform(), stop)
     with prefix.in_use(installers.downloads()):
-        installers.conda("solving actionlint", "solve", request, stop)
-        files = [CondaFile(**file) for file in json.loads(answer.read_text())]
         installers.install_conda(files, tmp_path / "tool", tmp_path / "tool", stop)
     config = ("-config-file", ROOT / ".github/actionlint.yaml")
     actionlint = tmp_path / "tool/bin/actionlint"
