@@ -96,7 +96,7 @@ def test_a_script_that_never_runs_is_inconclusive(project):
     result = bisect(project, "typo.py", "jax", "0.8.0", "0.8.1", "--stack", "jax", "--devices", "2")
     assert (result.code, result.turns) == (3, [])
     flags = ("sharded_row_shift", "--devices", "1", "--script", "typo.py")
-    assert project.stored("gate", "jax", "jax", "--fresh", *flags).code == 3
+    assert project.stored("gate", "jax", "jax", *flags).code == 3
 
 
 @pytest.mark.parametrize(

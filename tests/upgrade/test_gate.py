@@ -93,7 +93,10 @@ def test_jax_0_12_0_fixes_the_sharded_shift(project, only):
 def test_no_upgrade_is_approved(project, only):
     result = gate(project, "current", "current", *only)
     assert result.code == 0, result.stdout
-    assert classes(result, "shard_map_gradient_sum")[2] == "still-broken"
+    if "shard_map_gradient_sum" in only:
+        assert classes(result, "shard_map_gradient_sum")[2] == "still-broken"
+    else:
+        assert "identical" in result.gate["skipped"]["shard_map_gradient_sum"]
 
 
 @stacks
