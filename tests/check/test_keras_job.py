@@ -79,7 +79,7 @@ class Centred(keras.layers.Layer):
 NAN_IF_EMPTY = """
 class Net(keras.Sequential):
     def compute_loss(self, x=None, y=None, y_pred=None, *_, **__):
-        return tf.nn.scale_regularization_loss(tf.reduce_mean((y - y_pred) ** 2))
+        return tf.reduce_mean((y - y_pred) ** 2) / strategy.num_replicas_in_sync
 """
 BLOCKS = """
 import threading
