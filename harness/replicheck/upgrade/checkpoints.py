@@ -19,6 +19,7 @@ from replicheck.support.progress import Progress
 from replicheck.upgrade import checkpoint_files, script_calls
 from replicheck.upgrade.checkpoint_change import Crossed, Sides, classify
 from replicheck.upgrade.checkpoint_files import Loaded, Saved, Saves
+from replicheck.upgrade.gate_decision import Compared
 
 _LISTED_LEFT_OUT = 10
 _VERDICTS: dict[Class, tuple[Verdict, Verdict]] = {
@@ -30,17 +31,9 @@ _VERDICTS: dict[Class, tuple[Verdict, Verdict]] = {
 }
 
 
-@dataclass(frozen=True)
-class Crossing:
-    """What became of the checkpoints. A change's `case` is its script's name."""
-
-    changes: Sequence[CellChange] = ()
-    not_covered: Mapping[str, str] = field(default_factory=dict)
-
-
 def cross(
     cells: Sequence[Cell], stacks: tuple[Stack, Stack], session: Session, progress: Progress
-) -> Crossing:
+) -> Compared:
     """`cells` are the scripts' on the baseline. They have run on both stacks."""
     changes: list[CellChange] = []
     not_covered: dict[str, str] = {}
@@ -58,7 +51,7 @@ def cross(
                 left_out[f"{saved.name} ({saved.format})"] = "; ".join(dict.fromkeys(gaps))
         changes += script.failed_saves()
         not_covered |= {f"{name}: {what}": why for what, why in left_out.items()}
-    return Crossing(changes, not_covered)
+    return Compared(not_covered=not_covered, checkpoints=changes)
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ def _run_scripts(
     cells: Sequence[Cell], stacks: tuple[Stack, Stack], session: Session, progress: Progress
 ) -> Compared:
     session.run(_on(stacks, cells))
-    crossing = checkpoints.cross(cells, stacks, session, progress)
+    crossed = checkpoints.cross(cells, stacks, session, progress)
     pairs = list(cell_pairs.read_pairs(session.store, cells, *stacks))
     for place, pair in enumerate(pairs):
         if (
@@ -99,10 +99,10 @@ def _run_scripts(
             command = script_calls.gate_command(pair.cell, stacks, session.options)
             pairs[place] = replace(pair, rerun=command)
     for line in gate_report.first_results(
-        [*map(gate_decision.change_of, pairs), *crossing.changes]
+        [*map(gate_decision.change_of, pairs), *crossed.checkpoints]
     ):
         progress.note(line)
-    return Compared(pairs, crossing.not_covered, crossing.changes)
+    return replace(crossed, pairs=pairs)
 
 
 def _run_cases(cells: Sequence[Cell], plan: GatePlan, session: Session) -> Compared:
