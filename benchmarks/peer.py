@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from replicheck.execute.environment import environment
+from replicheck.execute.environment import CellSettings, environment
 from replicheck.execute.runtimes.base import write_request
 from replicheck.execute.supervise import scratch_folder
 from replicheck.gpus.leases import Lease
@@ -67,8 +67,8 @@ def _prepare_scratch(cell: Cell, scratch: Path) -> dict[str, object]:
     for part in ("home", "tmp", "work"):
         (folder / part).mkdir(parents=True)
     (folder / "lifeline").symlink_to(scratch / "lifeline")
-    write_request(cell, folder, cell.workload.folder)
-    variables = environment(cell, Lease(), _python(cell), folder, scratch / "probe")
+    write_request(cell, CellSettings(), folder, cell.workload.folder)
+    variables = environment(cell, Lease(), CellSettings(), _python(cell), folder, scratch / "probe")
     return {"folder": str(folder), "variables": variables, "deadline": cell.workload.deadline}
 
 

@@ -15,7 +15,9 @@ from replicheck.cli.app import COMMANDS
 
 _server = multiprocessing.get_context("forkserver")
 # Each fork runs pytest's own script again, as far as its imports.
-_server.set_forkserver_preload(["pytest", *(f"replicheck.cli.{name}" for name in COMMANDS)])
+_server.set_forkserver_preload(
+    ["pytest", *(f"replicheck.cli.{name.replace('-', '_')}" for name in COMMANDS)]
+)
 _FIRST_ENVIRONMENT = dict(os.environ)
 
 

@@ -233,7 +233,7 @@ RECORDS = job(FIT, recorded={"g": KERNEL})
     ],
 )  # fmt: skip
 def test_a_further_run_is_made_only_where_it_could_change_the_verdict(several, one, needed):
-    controls = script_verdict.controls_for(cell(), several(2), one(1), judged(several, one))
+    controls = script_verdict.controls_for(cell(), several(2), one(1), judged(several, one), True)
     assert {name: control.devices for name, control in controls.items()} == needed
 
 

@@ -181,7 +181,7 @@ def test_a_pass_says_what_it_allowed_and_what_it_does_not_cover(several, one, li
     ],
 )
 def test_the_other_runs_are_spared_only_if_they_could_show_nothing(first, reason):
-    found = script_verdict.reason_to_stop(cell(), first(2))
+    found = script_verdict.reason_to_stop(cell(), first(2), None)
     assert (found and found[: len(reason)]) == reason
 
 

@@ -17,7 +17,9 @@ def test_at_most_five_files_lie_loose_in_a_package():
 
 
 def test_each_module_of_cli_is_a_command():
-    assert {path.stem for path in HOST.glob("cli/*.py")} == {*COMMANDS, "app", "__init__"}
+    assert {path.stem for path in HOST.glob("cli/*.py")} - {"app", "__init__"} == {
+        name.replace("-", "_") for name in COMMANDS
+    }
 
 
 def test_only_upgrade_asks_for_the_kind_of_a_workload():

@@ -1,5 +1,6 @@
 """Runs one script on one stack, on each of its device counts, and writes what that showed."""
 
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,10 +27,14 @@ class CheckResult:
 
 
 def check_script(
-    script: Script, stack: Stack, options: RunOptions, progress: Progress
+    script: Script,
+    stack: Stack,
+    options: RunOptions,
+    progress: Progress,
+    stop: threading.Event | None = None,
 ) -> CheckResult:
     cells = plan([(script, [stack])], (), script.counts, options.device_kind)
-    with open_session(options, progress, kind="check") as session:
+    with open_session(options, progress, kind="check", stop=stop) as session:
         # Those of another check would pass for this one's, were this one killed.
         for name in (check_json.FILE, page.FILE):
             (session.store.folder / name).unlink(missing_ok=True)

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePath
 
@@ -10,7 +10,7 @@ from replicheck.catalog.case import Case
 from replicheck.check.matches import matching_cases
 from replicheck.check.notebook import CodeCell
 from replicheck.check.script_options import ScriptOptions
-from replicheck.judge import machine_errors, script_verdict
+from replicheck.judge import hangs, machine_errors, script_verdict
 from replicheck.model.cell import Cell
 from replicheck.model.frameworks import FRAMEWORKS
 from replicheck.model.outcome import Evidence
@@ -34,6 +34,7 @@ class Script(Workload):
     control: str | None = None  # one of those in judge/script_verdict.py
     stack: str = ""  # the name of the one that this run is on
     tries_checkpoints: bool = False  # after its end, it loads what it saved on the first stack
+    is_patient: bool = False  # it may compute until its deadline with no call to check
 
     @property
     def name(self) -> str:
@@ -59,6 +60,7 @@ class Script(Workload):
             "deadline": self.options.deadline,
             "distribute": self.options.distribute,
             "control": self.control,
+            "is_patient": self.is_patient,
             "stack": self.stack,
             "tries_checkpoints": self.tries_checkpoints and not self.control,
             "notebook": [asdict(cell) for cell in self.notebook],
@@ -124,13 +126,31 @@ class Script(Workload):
     def controls_for(
         self, cell: Cell, evidence: Evidence, reference: Evidence, judgement: Judgement
     ) -> Mapping[str, Cell]:
-        needed = script_verdict.controls_for(cell, evidence, reference, judgement)
+        is_first = cell.devices == max(self.counts)
+        needed = script_verdict.controls_for(cell, evidence, reference, judgement, is_first)
         return {
             name: replace(of, workload=replace(self, control=name)) for name, of in needed.items()
         }
 
-    def reason_to_stop(self, cell: Cell, evidence: Evidence) -> str | None:
-        return script_verdict.reason_to_stop(cell, evidence)
+    def reason_to_stop(
+        self, cell: Cell, evidence: Evidence, run_control: Callable[[str, Cell], Evidence]
+    ) -> str | None:
+        def scout(seconds: float) -> Evidence:
+            # In a folder of its own, since the batches that it records are for one device.
+            brief = replace(
+                self,
+                control=script_verdict.SCOUT,
+                options=replace(self.options, deadline=seconds),
+                replay=self.replay.with_name(f".scout-{self.label}-{self.stack}"),
+            )
+            return run_control(script_verdict.SCOUT, replace(cell.reference, workload=brief))
+
+        return script_verdict.reason_to_stop(cell, evidence, scout)
+
+    def with_more_time(self, evidence: Evidence, reference: Evidence) -> "Script | None":
+        return (
+            replace(self, is_patient=True) if hangs.needs_more_time(evidence, reference) else None
+        )
 
     def rerun_command(self, cell: Cell, flags: Sequence[str], repeat: int) -> list[str]:
         counts = self.counts if len(self.counts) > 1 else (1, 2)

@@ -1,10 +1,10 @@
 """The flags that apply to every script of a command."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from replicheck.execute.environment import parse_variables
 from replicheck.support.errors import BadInput
 
 DEFAULT_STEPS = 5
@@ -12,7 +12,6 @@ DEFAULT_DEADLINE = 600
 
 # They choose the back end, or say where datasets are kept.
 _INHERITED = ("KERAS_BACKEND", "KERAS_HOME", "TFDS_DATA_DIR", "HF_HOME", "XDG_CACHE_HOME")
-_RESERVED = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", "JAX_PLATFORMS", "PYTHONHOME")
 
 
 @dataclass(frozen=True)
@@ -40,16 +39,7 @@ class ScriptOptions:
     def variables(self) -> dict[str, str]:
         """The environment variables of `--env`, and the few that a script always inherits."""
         variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        for text in self.env:
-            name, given, value = text.partition("=")
-            if not re.fullmatch(r"[A-Za-z_]\w*", name):
-                raise BadInput(f'--env: "{text}" is neither NAME=VALUE nor NAME')
-            if name in _RESERVED:
-                raise BadInput(f"--env: {name} is set by replicheck, to give each run its devices")
-            if not given and name not in os.environ:
-                raise BadInput(f"--env: {name} is not set; write {name}=VALUE")
-            variables[name] = value if given else os.environ[name]
-        return variables
+        return variables | parse_variables(self.env)
 
     @property
     def flags(self) -> list[str]:

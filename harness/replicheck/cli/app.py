@@ -28,6 +28,7 @@ COMMANDS = {
     "export": "Write a case as a stand-alone script and a bug report.",
     "shell": "Open a shell in a cell's environment.",
     "doctor": "Check that this host is ready for a run.",
+    "smoke-test": "Try everything on this host's GPUs in ten minutes, and write one file.",
     "stacks": "List, lock, build and prune stacks.",
 }
 
@@ -43,7 +44,7 @@ def make_app(imported: Collection[str] = COMMANDS) -> typer.Typer:
     )
     for name, summary in COMMANDS.items():
         if name in imported:
-            app.add_typer(importlib.import_module(f"replicheck.cli.{name}").app)
+            app.add_typer(importlib.import_module(f"replicheck.cli.{name.replace('-', '_')}").app)
         else:
             app.command(name, short_help=summary)(_not_imported)
     return app

@@ -43,6 +43,7 @@ def run(
     device_kind: flags.Kind = "cpu",
     base_image: flags.BaseImage = None,
     memory: flags.Memory = None,
+    env: flags.CellEnv = None,
     repeat: Annotated[
         int, typer.Option(min=1, max=1000, help="Run each cell this often, to find flaky ones.")
     ] = 1,

@@ -26,10 +26,11 @@ def shell(
     device_kind: flags.Kind = "cpu",
     base_image: flags.BaseImage = None,
     memory: flags.Memory = None,
+    env: flags.CellEnv = None,
     cases: flags.CasesFolder = None,
 ) -> None:
     """Open a shell in a cell's environment. There, `python repro.py` gets the cell's devices."""
-    options = RunOptions(runtime, device_kind, base_image, memory)
+    options = RunOptions(runtime, device_kind, base_image, memory, env=env or ())
     resolver = Resolver(Catalog(cases), device_kind, python)
     (case,) = resolver.catalog.cases([name])
     cell = selection.one_cell(resolver, case, stack, None, devices, options)

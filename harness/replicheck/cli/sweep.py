@@ -62,6 +62,7 @@ def sweep(
     device_kind: flags.Kind = "cpu",
     base_image: flags.BaseImage = None,
     memory: flags.Memory = None,
+    env: flags.CellEnv = None,
     executor: flags.Executor = "local",
     shard: flags.Shard = None,
     cases: flags.CasesFolder = None,
@@ -69,8 +70,10 @@ def sweep(
     out: flags.Out = None,
 ) -> None:
     """Make small programs, and report those that disagree between one device and several."""
-    check_storable([stack or "", *(only or ())])
-    options = RunOptions(runtime, device_kind, base_image, memory, executor, jobs=jobs, out=out)
+    check_storable([stack or "", *(only or ()), *(env or ())])
+    options = RunOptions(
+        runtime, device_kind, base_image, memory, executor, jobs=jobs, out=out, env=env or ()
+    )
     reference = stack or FRAMEWORKS[check_suite(suite)].default_stack
     seconds, part = parse_budget(budget), None if shard is None else shards.parse(shard)
     earlier = read_sweep(since) if since and _holds_anything(since) else None

@@ -76,6 +76,7 @@ class Executor:
             write_error(failure, folder)
         else:
             self._execute_here(cell, folder, is_first and not self._options.fresh)
+            self._self_tests.judge_after(cell, folder)
 
     def close(self) -> None:
         if self._slurm:
@@ -109,5 +110,6 @@ class Executor:
             "driver": inventory.driver,
             "cards": [card.uuid for card in inventory.cards],
             "libraries": os.environ.get("LD_LIBRARY_PATH") if inventory.cards else None,
+            "variables": self._options.cell_settings.variables,
         }
         return outcome_cache.key_of(cell, placement)

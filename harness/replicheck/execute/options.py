@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from replicheck.catalog.waivers import Quarantine
+from replicheck.execute.environment import CellSettings, parse_variables
 from replicheck.execute.runtimes.base import Runtime
 from replicheck.execute.runtimes.table import RUNTIMES, ExecutorName, RuntimeName
 from replicheck.gpus import compatibility
@@ -18,7 +19,7 @@ from replicheck.support.errors import BadInput
 from replicheck.support.thread_pool import default_jobs
 
 # The options that say where cells execute. A record keeps them, and a rerun command repeats them.
-PLACEMENT = ("runtime", "device_kind", "base_image", "memory", "executor")
+PLACEMENT = ("runtime", "device_kind", "base_image", "memory", "executor", "env")
 
 _DEFAULT_MEMORY = "16g"
 _JOBS_IN_SLURM = 64
@@ -43,6 +44,8 @@ class RunOptions:
     may_reuse: bool = False  # outcomes of earlier runs, as a gate and a bisect do unless `fresh`
     show_output: bool = False  # -s
     debug: bool = False  # --pdb
+    env: Sequence[str] = ()
+    as_on_gpus: bool = False  # virtual devices get the self-test, and all else that GPUs get
 
     def __post_init__(self) -> None:
         for flag, value in (("--base-image", self.base_image), ("--memory", self.memory)):
@@ -54,6 +57,11 @@ class RunOptions:
             raise BadInput(
                 f'--memory: "{self.memory}" is not a size from 32m on, such as 512m or 8g'
             )
+        parse_variables(self.env)
+
+    @property
+    def cell_settings(self) -> CellSettings:
+        return CellSettings(parse_variables(self.env), self.as_on_gpus)
 
     @property
     def uses_containers(self) -> bool:
@@ -79,9 +87,11 @@ class RunOptions:
     @property
     def placement_flags(self) -> list[str]:
         """The flags that a command needs to execute cells in the same place."""
-        words = []
+        words: list[str] = []
         for name in PLACEMENT:
-            if (value := getattr(self, name)) != getattr(RunOptions, name):
+            if name == "env":
+                words += (word for text in self.env for word in ("--env", text))
+            elif (value := getattr(self, name)) != getattr(RunOptions, name):
                 words += [f"--{name.replace('_', '-')}", value]
         return words
 

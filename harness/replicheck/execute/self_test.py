@@ -4,17 +4,17 @@ A missing kernel or a broken all-reduce would otherwise show as hundreds of find
 """
 
 import socket
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
-from replicheck.execute.cell_files import LOG, OUTCOME, read_evidence
+from replicheck.execute.cell_files import LOG, OUTCOME, read_evidence, write_outcome
 from replicheck.execute.supervise import Supervisor
 from replicheck.judge import machine_errors
 from replicheck.judge.error_messages import describe_failure
 from replicheck.model.cell import Cell
 from replicheck.model.frameworks import FRAMEWORKS, Framework
-from replicheck.model.outcome import Evidence
+from replicheck.model.outcome import Evidence, Outcome
 from replicheck.model.verdict import Judgement
 from replicheck.model.workload import Workload
 from replicheck.support import paths
@@ -22,6 +22,7 @@ from replicheck.support.cancellation import file_lock
 
 FOLDER = "self-tests"  # in the run's folder
 _SCRIPTS = paths.PROBE / "_self_test"
+_VIRTUAL_DEVICES = 2
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,12 @@ class SelfTest(Workload):
     """The probe's script for one adapter. It compares its results with NumPy by itself."""
 
     tested: Framework
+    of_script: Mapping[str, str] = field(default_factory=dict)  # the variables that a script gets
 
     @classmethod
-    def of(cls, framework: Framework) -> "SelfTest":
+    def of(cls, framework: Framework, variables: Mapping[str, str] | None = None) -> "SelfTest":
         backend_alone = replace(framework, packages=(framework.backend,))
-        return cls(_SCRIPTS, (f"on_{framework.adapter}",), backend_alone)
+        return cls(_SCRIPTS, (f"on_{framework.adapter}",), backend_alone, variables or {})
 
     @property
     def name(self) -> str:
@@ -53,6 +55,10 @@ class SelfTest(Workload):
     @property
     def framework(self) -> Framework:
         return self.tested
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        return self.of_script
 
     @property
     def read_only_folder(self) -> Path:
@@ -87,19 +93,33 @@ class SelfTests:
     def __init__(self, run_folder: Path, supervisor: Supervisor) -> None:
         self._folder = run_folder / FOLDER
         self._supervisor = supervisor
+        self._trained_with: dict[tuple[str, str], Framework] = {}  # by script and stack
 
     def failure_before(self, cell: Cell) -> str | None:
-        """Why the cell's stack, which is prepared, cannot be trusted on this host's GPUs."""
-        if not cell.needs_gpus:
+        """Why the cell's framework, in its prepared stack, cannot be trusted on this host's GPUs.
+
+        A stack may hold a framework that has no CUDA, or that a script does not train with. So a
+        script's framework is tested only once a run of it has shown which one that is.
+        """
+        options = self._supervisor.options
+        known = self._trained_with.get((cell.workload.name, cell.stack.name))
+        framework = cell.workload.framework or known
+        if not (framework and cell.uses_framework and options.cell_settings.are_gpu_like(cell)):
             return None
-        count = len(self._supervisor.options.gpus_for(cell))
-        for framework in _frameworks_of(cell):
-            test = SelfTest.of(framework)
-            if not (_SCRIPTS / f"{test.reference_variant}.py").exists():
-                continue  # every cell still starts with its adapter's matrix product
-            if failure := self.run(Cell(test, test.reference_variant, cell.stack, count, "gpu")):
-                return failure
-        return None
+        test = SelfTest.of(framework, cell.workload.variables)
+        if not (_SCRIPTS / f"{test.reference_variant}.py").exists():
+            return None  # every case still starts with its adapter's matrix product
+        count = len(options.gpus_for(cell)) if cell.needs_gpus else _VIRTUAL_DEVICES
+        return self.run(Cell(test, test.reference_variant, cell.stack, count, cell.device_kind))
+
+    def judge_after(self, cell: Cell, folder: Path) -> None:
+        """Makes a script's run an error if the framework that it trained with fails its test."""
+        if cell.workload.framework or not self._supervisor.options.cell_settings.are_gpu_like(cell):
+            return
+        if name := read_evidence(folder).notes.framework:
+            self._trained_with[cell.workload.name, cell.stack.name] = FRAMEWORKS[name]
+            if failure := self.failure_before(cell):
+                write_outcome(Outcome(kind="error", message=failure), folder)
 
     def run(self, test: Cell) -> str | None:
         """Executes a self-test, unless this run has done so on this host. Returns its failure."""
@@ -117,14 +137,6 @@ class SelfTests:
             return None
         log = (folder / LOG).relative_to(self._folder.parent)
         return (
-            f"{test.stack.name} failed its self-test on {host}, so its cells were not run: "
+            f"{test.stack.name} failed its self-test on {host}, so its cells give no evidence: "
             f"{judgement.reason} (the log is {log} in the run's folder)"
         )
-
-
-def _frameworks_of(cell: Cell) -> list[Framework]:
-    """The framework that the cell uses, or each of the stack's if it chooses by its imports."""
-    if cell.workload.framework:
-        return [cell.workload.framework]
-    in_stack = (row for row in FRAMEWORKS.values() if row.backend in cell.stack.packages)
-    return [row for row in in_stack if row.is_loaded_on_import]

@@ -74,7 +74,9 @@ class Watch:
             return self._failed_start(status)
         started = time.monotonic()
         ending = self._enforce_deadline(deadline)
-        so_far = _read(self._scratch / "devices.json") | _read(self._scratch / "progress.json")
+        so_far: dict[str, Any] = {}
+        for name in ("devices.json", "progress.json", "milestones.json"):
+            so_far |= _read(self._scratch / name)
         return Outcome(
             **_read(marker) | so_far | ending,
             forked=self._running.is_forked or None,

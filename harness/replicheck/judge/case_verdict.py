@@ -14,7 +14,7 @@ from replicheck.model.verdict import Judgement
 
 def judge(cell: Cell, evidence: Evidence, reference: Evidence) -> Judgement:
     """Compares the cell with its reference, and with its documented failure if it has one."""
-    if settled := without_values(cell, evidence):
+    if settled := without_values(cell, evidence, reference):
         return settled
     if (of_reference := judge_reference(cell.reference, reference)).verdict != "passed":
         return Judgement("error", f"has no reference to agree with: it {of_reference.reason}")
@@ -49,13 +49,15 @@ def judge_reference(cell: Cell, evidence: Evidence) -> Judgement:
     return Judgement("passed", f"recorded finite values ({len(evidence.values)})")
 
 
-def without_values(cell: Cell, evidence: Evidence) -> Judgement | None:
+def without_values(
+    cell: Cell, evidence: Evidence, reference: Evidence | None = None
+) -> Judgement | None:
     """The verdict where it needs no comparison, as for a cell that raised; otherwise None."""
     outcome = evidence.outcome
     if problem := machine_errors.machine_error(cell, evidence):
         return Judgement("error", problem)
     if outcome.kind != "returned":
-        if cell.symptom and symptoms.is_documented_failure(cell.symptom, evidence):
+        if symptoms.is_documented_failure(cell, evidence, reference):
             return Judgement("reproduced", describe_failure(outcome))
         if "ImportError" in machine_errors.exception_classes(outcome):
             return Judgement("error", describe_failure(outcome))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from replicheck.judge import case_verdict, error_messages
+from replicheck.judge import case_verdict, error_messages, hangs
 from replicheck.judge.arrays import finite, relative_error, wide
 from replicheck.judge.tolerance import FixedTolerance
 from replicheck.model.cell import Cell
@@ -59,7 +59,7 @@ def symptom_of(observed: ObservedCell) -> Symptom | None:
         line = error_messages.crash_line(observed.evidence.log)
         match = _pattern(line) if line else None
         return Crashes.model_construct(signal=outcome.signal, match=match) if match else None
-    if outcome.kind == "hung" and not outcome.busy:  # one that computes may be merely slow
+    if outcome.kind == "hung" and hangs.case_hangs(observed.cell, outcome, observed.reference):
         return _hang(observed)
     if case_verdict.without_values(observed.cell, observed.evidence):
         return None

@@ -1,11 +1,11 @@
 """Why a run of a script gave no values, or not all: by its own fault, or by another's."""
 
-from replicheck.judge import machine_errors
+from replicheck.judge import hangs, machine_errors
 from replicheck.judge.difference_text import listed
 from replicheck.judge.error_messages import describe_failure
 from replicheck.judge.job.findings import Place
 from replicheck.model.cell import Cell
-from replicheck.model.outcome import Evidence
+from replicheck.model.outcome import Evidence, Outcome
 from replicheck.model.script_notes import Call
 from replicheck.model.script_result import Finding
 
@@ -26,17 +26,30 @@ _PACKAGES = {
 }
 
 
-def own_failure(cell: Cell, evidence: Evidence) -> str | None:
+def own_failure(cell: Cell, evidence: Evidence, reference: Evidence | None = None) -> str | None:
     """How the script failed, where neither the machine nor a deadline too short is to blame."""
     outcome = evidence.outcome
-    if outcome.kind == "returned" or outcome.busy or _machine_error(cell, evidence):
+    if outcome.kind == "returned" or _machine_error(cell, evidence):
         return None
+    if outcome.kind == "hung":
+        return _hang(cell, outcome, reference)
     if outcome.type == "SystemExit":  # an argument parser gives its reason in the log
         printed = evidence.log.rpartition("Traceback (most recent call last)")[0].splitlines()
         return f"exited with {outcome.message}: {printed[-1] if printed else ''}"
     if module := evidence.notes.missing_module:
         return f"imports {module}, which the stack lacks; {_how_to_add(module, cell)}"
     return describe_failure(outcome)
+
+
+def _hang(cell: Cell, outcome: Outcome, reference: Evidence | None) -> str | None:
+    if not hangs.script_hangs(cell, outcome, reference):
+        return None
+    if reference is None or hangs.seconds_needed(outcome, reference.outcome) is None:
+        return describe_failure(outcome)
+    place = f" in {outcome.blocked_in[0]}" if outcome.blocked_in else ""
+    return (
+        f"{outcome.message}, and made no progress for {hangs.seconds_stuck(outcome):.0f} s{place}"
+    )
 
 
 def as_finding(cell: Cell, evidence: Evidence, text: str) -> Finding:
@@ -67,7 +80,7 @@ def gets_past(run: Evidence, failed: Evidence) -> bool:
     if run.outcome.kind == "returned" and not run.notes.was_ended:
         return True
     call, ended = failed.notes.open_call, run.notes.ended_calls
-    if call is None and len(failed.notes.calls) < len(ended):
+    if call is None and len(failed.notes.calls) < len(ended) + run.notes.came_to_new_call:
         return True
     own = {other.id: other for other in run.notes.calls if other.id in ended}
     if call and call.name is None:

@@ -1,19 +1,20 @@
 """The verdict on a user's script: `passed`, `broken` (a finding) or `error` (inconclusive)."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from replicheck.judge import recorded_values, script_failures
+from replicheck.judge import hangs, recorded_values, script_failures
 from replicheck.judge.cause.explanation import Explanation
-from replicheck.judge.difference_text import IN_ANOTHER_RUN, ON_ONE_DEVICE, describe
+from replicheck.judge.difference_text import ON_ONE_DEVICE
 from replicheck.judge.job.call import Shown
 from replicheck.judge.job.comparison import JobComparison
 from replicheck.judge.job.findings import Place
+from replicheck.judge.repeatability import Repeatability
 from replicheck.judge.script_failures import own_failure, why_unusable
 from replicheck.model.cell import Cell
-from replicheck.model.outcome import Evidence
+from replicheck.model.outcome import Evidence, Milestones
 from replicheck.model.script_notes import TRAINING
 from replicheck.model.script_result import ScriptResult
 from replicheck.model.verdict import Judgement
@@ -23,6 +24,8 @@ AGAIN = "again"  # on one device, for a script that does not repeat
 EXPLAIN = "explain"  # with other batches, for the cause of wrong values; `again` has those too
 WITHOUT_STRATEGY = "without-strategy"  # on one device, for an error that is the script's own
 UNWATCHED = "unwatched"  # without the probe's hooks in the step, for an error that is theirs
+HANGS_AGAIN = "hangs-again"  # on the most devices, for a first run that had no compiled kernels yet
+SCOUT = "scout"  # briefly on one device, to see whether a first run that timed out may have hung
 
 _LISTED_FINDINGS = 8
 
@@ -39,7 +42,7 @@ def judge(
 
 
 def controls_for(
-    cell: Cell, evidence: Evidence, reference: Evidence, judgement: Judgement
+    cell: Cell, evidence: Evidence, reference: Evidence, judgement: Judgement, is_first: bool
 ) -> dict[str, Cell]:
     """The controls that are needed. Calls that agree on other devices would agree on the same."""
     findings, needed = judgement.result.findings if judgement.result else (), {}
@@ -51,6 +54,8 @@ def controls_for(
         needed[WITHOUT_STRATEGY] = cell.reference
     if evidence.notes.open_call and evidence.outcome.kind in ("raised", "crashed"):
         needed[UNWATCHED] = cell
+    if is_first and evidence.outcome.busy and own_failure(cell, evidence, reference):
+        needed[HANGS_AGAIN] = cell
     return needed
 
 
@@ -74,12 +79,21 @@ def judge_reference(cell: Cell, evidence: Evidence) -> Judgement:
     return Judgement("passed", f"recorded finite values ({len(evidence.values)})")
 
 
-def reason_to_stop(cell: Cell, evidence: Evidence) -> str | None:
-    """Why the runs after this first one would train as long, and write as much, for nothing."""
+def reason_to_stop(
+    cell: Cell, evidence: Evidence, scout: Callable[[float], Evidence]
+) -> str | None:
+    """Why the runs after this first one would train as long for nothing.
+
+    `scout` runs the script on one device for at most so many seconds.
+    """
     outcome = evidence.outcome
-    if outcome.busy or (outcome.kind == "returned" and not evidence.values):
-        return f"the script {why_unusable(cell, evidence)}"
-    return None
+    is_in_vain = outcome.kind == "returned" and not evidence.values
+    if outcome.kind == "hung" and outcome.busy:
+        is_in_vain = True
+        if allowed := hangs.seconds_for_one_device(cell, outcome):
+            alone = scout((outcome.milestones or Milestones()).last_at + allowed).outcome
+            is_in_vain = hangs.seconds_needed(outcome, alone) is None
+    return f"the script {why_unusable(cell, evidence)}" if is_in_vain else None
 
 
 @dataclass(frozen=True)
@@ -99,10 +113,9 @@ class _ScriptJudge:
             and not self._strategy_is_to_blame
         ):
             return Judgement("error", self._problem_alone)
+        shown = compare_calls(self.cell, self.evidence, self.reference).shown
         if unsteady := self._unsteady():
-            shown = Shown(doubts=[f"the script does not repeat on one device: {unsteady}"])
-        else:
-            shown = compare_calls(self.cell, self.evidence, self.reference).shown
+            shown = self._despite(unsteady, shown)
         if (
             self._has_recorded_evidence
             and not unsteady
@@ -128,7 +141,7 @@ class _ScriptJudge:
 
     @cached_property
     def _failed(self) -> str | None:
-        return own_failure(self.cell, self.evidence)
+        return own_failure(self.cell, self.evidence, self.reference)
 
     @property
     def _has_recorded_evidence(self) -> bool:
@@ -150,16 +163,21 @@ class _ScriptJudge:
         ended = [len(run.notes.ended_calls) for run in (self.reference, without)]
         return without.outcome.kind == "returned" or ended[1] > ended[0]
 
-    def _unsteady(self) -> str | None:
-        """How two runs on one device differ."""
+    def _unsteady(self) -> Repeatability | None:
+        """The two runs on one device, if they differ."""
         again = self.controls.get(AGAIN)
-        if again is None:
-            return None
-        recorded = recorded_values.compare(self.cell.reference, again, self.reference)
-        if difference := recorded.difference():
-            return describe(difference, IN_ANOTHER_RUN)
-        calls = JobComparison(again, self.reference, 1, self.cell.workload.rtol, IN_ANOTHER_RUN)
-        return next((finding.text for finding in calls.shown.findings), None)
+        both = again and Repeatability(self.cell.reference, self.reference, again)
+        return both if both and both.problem else None
+
+    def _despite(self, unsteady: Repeatability, shown: Shown) -> Shown:
+        """What can be said of a script that does not repeat: only its gross faults."""
+        findings = list(filter(unsteady.leaves_standing, shown.findings))
+        recorded = recorded_values.compare(self.cell, self.evidence, self.reference)
+        difference = unsteady.without_unsteady_values(recorded).difference()
+        if difference and not (difference.may_be_rounding or self._problem_alone):
+            findings.append(Place(self.cell.devices).of_difference(difference, ON_ONE_DEVICE))
+        doubt = f"the script does not repeat on one device: {unsteady.problem}"
+        return Shown(findings=findings, doubts=[doubt], is_unsteady=True)
 
     def _add_failure(self, shown: Shown) -> None:
         """Adds how the run failed. That is a finding if one device gets past the place."""
@@ -167,6 +185,10 @@ class _ScriptJudge:
         if not failed:
             if also := own_failure(self.cell.reference, alone):
                 shown.doubts.append(f"on one device alone, the script {also}")
+            if apart := hangs.stalled_elsewhere(self.evidence, alone):
+                shown.doubts.append(apart)
+        elif self._was_slow_only_once():
+            shown.doubts.insert(0, f"the script {failed}, but not in a second run; check it again")
         elif self._hooks_are_to_blame():
             shown.doubts.insert(0, f"replicheck's hooks break the script, which with them {failed}")
         elif self._strategy_is_to_blame:
@@ -181,6 +203,12 @@ class _ScriptJudge:
             shown.findings.append(script_failures.as_finding(self.cell, self.evidence, text))
         else:
             shown.doubts.append(f"the script {failed}, and one device did not get past that place")
+
+    def _was_slow_only_once(self) -> bool:
+        again = self.controls.get(HANGS_AGAIN)
+        if again is None or again.outcome.devices_found != self.evidence.outcome.devices_found:
+            return False
+        return again.outcome.kind != "hung" and not again.notes.stall
 
     def _hooks_are_to_blame(self) -> bool:
         call, unwatched = self.evidence.notes.open_call, self.controls.get(UNWATCHED)
@@ -238,6 +266,7 @@ def _judgement(shown: Shown, agreement: str) -> Judgement:
             f"{line} ({n} calls)" if n > 1 else line for line, n in Counter(shown.agreed).items()
         ),
         not_reached=tuple(dict.fromkeys([*unsaid, *shown.gaps])),
+        does_not_repeat=shown.is_unsteady or None,
     )
     if shown.findings:
         lines = [finding.text for finding in shown.findings[:_LISTED_FINDINGS]]

@@ -3,24 +3,26 @@
 import re
 from fnmatch import fnmatchcase
 
+from replicheck.judge import hangs
 from replicheck.judge.arrays import Array, finite, relative_error
 from replicheck.judge.comparison import Comparison
 from replicheck.judge.difference_text import describe
 from replicheck.judge.tolerance import FixedTolerance
-from replicheck.model.expectation import Crashes, Diverges, Hangs, Raises, Symptom
+from replicheck.model.cell import Cell
+from replicheck.model.expectation import Crashes, Diverges, Hangs, Raises
 from replicheck.model.outcome import Evidence, Values
 
 
-def is_documented_failure(symptom: Symptom, evidence: Evidence) -> bool:
-    """Whether a cell that did not return failed just as `symptom` says."""
-    outcome = evidence.outcome
+def is_documented_failure(cell: Cell, evidence: Evidence, reference: Evidence | None) -> bool:
+    """Whether a cell that did not return failed just as its symptom says."""
+    outcome, symptom = evidence.outcome, cell.symptom
     match symptom:
         case Raises() if outcome.kind == "raised":
             named = symptom.type in (outcome.type, f"{outcome.module}.{outcome.type}")
             return named and bool(re.search(symptom.match, outcome.message))
         case Hangs() if outcome.kind == "hung":
-            # A cell that is merely slow is in the same function at its deadline, but not idle.
-            blocked = symptom.spins or outcome.busy is False
+            # A cell that is merely slow is in the same function at its deadline.
+            blocked = symptom.spins or hangs.case_hangs(cell, outcome, reference)
             return blocked and symptom.function in (outcome.blocked_in or ())
         case Crashes() if outcome.kind == "crashed":
             return outcome.signal == symptom.signal and bool(re.search(symptom.match, evidence.log))

@@ -13,6 +13,14 @@ from replicheck.model.script_notes import ScriptNotes
 Values = Mapping[str, NDArray[Any]]
 
 
+class Milestones(BaseModel, frozen=True):
+    """How far a user's script came, by its imports, checked calls, steps and recorded values."""
+
+    last: str = "start"
+    last_at: float = Field(0.0, description="In seconds from the script's first line.")
+    seconds_after: dict[str, float] = Field({}, description="The longest time to the next one.")
+
+
 class Outcome(BaseModel, frozen=True):
     """What a cell did, before any verdict."""
 
@@ -34,6 +42,7 @@ class Outcome(BaseModel, frozen=True):
     devices_used: tuple[str, ...] | None = Field(None, description="Seen to get work or data.")
     draws: str | None = Field(None, description="A digest of a reference's random numbers.")
     script: ScriptNotes | None = None
+    milestones: Milestones | None = None
     forked: bool | None = Field(None, description="True if it came from a fork server.")
     self_contained: bool | None = Field(None, description="Only in records of earlier releases.")
     reused: datetime | None = Field(None, description="When it ran, if in an earlier run.")

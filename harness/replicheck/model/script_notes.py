@@ -62,6 +62,13 @@ class Call(BaseModel, frozen=True):
         return f"the validation of {self.title}" if phase == "validation" else self.title
 
 
+class Stall(BaseModel, frozen=True):
+    """Where a script was while it computed for long after a call, until it was ended."""
+
+    lines: tuple[str, ...] = Field(description="Its own lines at which it was seen.")
+    recent_lines: tuple[str, ...] = Field(description="Those of the second half of that time.")
+
+
 class ScriptNotes(BaseModel, frozen=True):
     """What the probe saw of a user's script."""
 
@@ -77,6 +84,8 @@ class ScriptNotes(BaseModel, frozen=True):
     sources: dict[str, Source | None] = Field({}, description="Where it raised, or recorded.")
     runs_whole: bool = Field(False, description="Whether no call of its steps is skipped.")
     was_ended: bool = Field(False, description="Whether the check ended it before its last line.")
+    came_to_new_call: bool = Field(False, description="Whether that was at a call not yet made.")
+    stall: Stall | None = None
     in_checkpoints: bool | None = Field(
         None, description="True if it had ended, and then crashed or hung with a checkpoint."
     )

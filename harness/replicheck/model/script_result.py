@@ -61,3 +61,4 @@ class ScriptResult(BaseModel, frozen=True):
     caveats: tuple[Finding, ...] = Field((), description="Differences that correct code has too.")
     agreed: tuple[str, ...] = ()
     not_reached: tuple[str, ...] = Field((), description="Not run, or run and not compared.")
+    does_not_repeat: bool | None = Field(None, description="True if two runs on one device differ.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from replicheck.model.cell import Cell
     from replicheck.model.outcome import Evidence
     from replicheck.model.verdict import Judgement
+
+    RunControl = Callable[[str, Cell], Evidence]  # executes a further run, under that name
 
 # The variant that computes the right answer with NumPy alone, and the role of any reference cell.
 REFERENCE = "reference"
@@ -167,8 +169,12 @@ class Workload(ABC):
         """The further runs, by name, that a verdict given without any needs to be sure."""
         return {}
 
-    def reason_to_stop(self, cell: Cell, evidence: Evidence) -> str | None:
+    def reason_to_stop(self, cell: Cell, evidence: Evidence, run_control: RunControl) -> str | None:
         """Why the cells after this first one are not worth running, if they run one at a time."""
+        return None
+
+    def with_more_time(self, evidence: Evidence, reference: Evidence) -> Workload | None:
+        """Itself with no early end, if an execution was ended where it may have hung."""
         return None
 
     # Recording

@@ -142,6 +142,7 @@ class Request(BaseModel):
     base_image: str | None = None
     memory: str | None = None
     executor: ExecutorName = "local"
+    env: list[str] = []
     repeat: int = Field(1, ge=1)
 
 

@@ -32,11 +32,18 @@ def run_one_at_a_time(
     workload = due[0].workload.for_run(due[0].stack.name, store.read().kind)
     due = [replace(cell, workload=workload) for cell in due]
     (reference,) = references(due)
+
+    def run_control(name: str, cell: Cell) -> Evidence:
+        progress.doing(f"running a control: {cell.id}, {name}")
+        folder = store.cell_folder(cell) / name
+        runner.execute(cell, folder)
+        return read_evidence(folder)
+
     evidence: dict[str, Evidence] = {}
     for cell in due if due[-1].devices == 1 else (*due, reference):
         progress.doing(f"running {cell.id}")
         evidence[cell.id] = wanted = _execute(runner, cell)
-        if cell is due[0] and (reason := workload.reason_to_stop(cell, wanted)):
+        if cell is due[0] and (reason := workload.reason_to_stop(cell, wanted, run_control)):
             store.update(reference, {"reason": reason})
             for stopped in due:
                 yield store.update(stopped, {"reason": reason})
@@ -46,6 +53,10 @@ def run_one_at_a_time(
             store.cell_folder(due[-1]), store.cell_folder(reference), dirs_exist_ok=True
         )
         evidence[reference.id] = wanted
+    for cell in due:
+        if patient := workload.with_more_time(evidence[cell.id], wanted):
+            progress.doing(f"running {cell.id} again, to see whether it hangs")
+            evidence[cell.id] = _execute(runner, replace(cell, workload=patient))
 
     def record(cell: Cell, judgement: Judgement) -> CellRecord:
         execution = runner.execution_record(judgement, evidence[cell.id], store.cell_folder(cell))
@@ -59,10 +70,7 @@ def run_one_at_a_time(
     for cell in due:
         needed = workload.controls_for(cell, evidence[cell.id], wanted, first[cell.id])
         for name in sorted(needed.keys() - controls.keys()):
-            progress.doing(f"running a control: {needed[name].id}, {name}")
-            folder = store.cell_folder(needed[name]) / name
-            runner.execute(needed[name], folder)
-            controls[name] = read_evidence(folder)
+            controls[name] = run_control(name, needed[name])
     for cell in reversed(due):
         judgement = controls and workload.judge(cell, evidence[cell.id], wanted, controls)
         yield record(cell, judgement or first[cell.id])

@@ -72,6 +72,10 @@ class Session:
             for record in records:
                 done(f"{record.verdict:10} {record.id}", record.verdict not in AS_EXPECTED)
 
+    def add(self, cells: Sequence[Cell]) -> None:
+        """Adds cells to the record that are to run later. They count as errors until then."""
+        self._begin(cells)
+
     def announce(self, planned: Sequence[Cell]) -> None:
         """Begins the record with the stacks of cells that may not all have to run."""
         self._begin(planned, cells=[], references=[])
@@ -182,6 +186,7 @@ def open_session(
     request: Request | None = None,
     shard: Shard | None = None,
     lost_references: Collection[str] = (),
+    stop: threading.Event | None = None,
 ) -> Iterator[Session]:
     """Claims the run's folder, and finishes its record when the block ends.
 
@@ -193,7 +198,7 @@ def open_session(
     store = Store(new_run_folder(options.out, "--out", options.resume))
     with (
         store.owned(),
-        stop_on_signals() as stop,
+        stop_on_signals(stop) as stop,
         contextlib.closing(Runner(store, options, stop)) as runner,
     ):
         if store.has_begun:

@@ -8,6 +8,7 @@ from typing import get_args
 
 from replicheck.catalog.catalog import Catalog
 from replicheck.execute import outcome_cache
+from replicheck.execute.environment import kernel_cache
 from replicheck.execute.options import RunOptions
 from replicheck.model.expectation import DeviceKind
 from replicheck.provision import prefix, pruning
@@ -29,4 +30,6 @@ def prune_stacks(
     if outcome_cache.kept_outcomes().exists():
         shutil.rmtree(outcome_cache.kept_outcomes(), ignore_errors=True)
         results.append((outcome_cache.kept_outcomes(), True))
+    if everything:
+        shutil.rmtree(kernel_cache(), ignore_errors=True)
     return results

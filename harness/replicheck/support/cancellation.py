@@ -32,9 +32,9 @@ def kill_group(child: Child) -> None:
 
 
 @contextlib.contextmanager
-def stop_on_signals() -> Iterator[threading.Event]:
+def stop_on_signals(given: threading.Event | None = None) -> Iterator[threading.Event]:
     """Yields an event that Ctrl-C, SIGTERM and SIGHUP set. Under nohup, SIGHUP stays ignored."""
-    stop = threading.Event()
+    stop = given or threading.Event()
     previous = {}
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:

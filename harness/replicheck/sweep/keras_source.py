@@ -155,6 +155,9 @@ def _model(program: KerasProgram) -> Iterator[str]:
         keyword = "weighted_metrics" if "sample_weight" in program.chosen else "metrics"
         words.append(f"{keyword}=[[{metrics}], []]" if has_two else f"{keyword}=[{metrics}]")
     words += (name for name in program.chosen if "=" in name)
+    if program.backend == "tensorflow" and "jit_compile=True" not in program.chosen:
+        # On GPUs the default is XLA without a strategy, and no XLA with one.
+        words.append("jit_compile=False")
     yield f"model.compile({', '.join(words)})"
     if "saved and loaded" in program.chosen:
         yield 'model.save("model.keras")\nmodel = keras.saving.load_model("model.keras")'

@@ -113,7 +113,7 @@ def why_not_on(suite: str, stack: Stack) -> str | None:
     return unmet({name: _NEEDED[name] for name in FRAMEWORKS[suite].packages}, stack.packages)
 
 
-def parse_budget(text: str) -> float:
+def parse_budget(text: str, flag: str = "--budget") -> float:
     """Reads a duration such as 90s, 5m or 1h30m, in seconds. A bare number is seconds."""
     number = r"([0-9]{1,7}(?:\.[0-9]{1,7})?) ?"
     found = re.fullmatch(rf"(?:{number}h ?)?(?:{number}m(?:in)? ?)?(?:{number}s?)?", text.strip())
@@ -122,7 +122,7 @@ def parse_budget(text: str) -> float:
         parts = zip(found.groups(), _UNITS.values(), strict=True)
         seconds = sum(float(part or 0) * unit for part, unit in parts)
     if seconds > _LONGEST_BUDGET:
-        raise BadInput(f'--budget: "{text}" is not a duration up to 168h, such as 0, 90s, 5m or 1h')
+        raise BadInput(f'{flag}: "{text}" is not a duration up to 168h, such as 0, 90s, 5m or 1h')
     return seconds
 
 

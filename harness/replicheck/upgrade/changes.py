@@ -44,6 +44,8 @@ def classify(before: Side, after: Side) -> Change:
         return _moved(before, after) if after.cell.is_reference else Change("unchanged", "works")
     if _same_failure(before, after):
         return Change("still-broken", after.reason)
+    if before.does_not_repeat or after.does_not_repeat:
+        return Change("inconclusive", f"it fails on both, and does not repeat: {after.reason}")
     return Change("regressed", f"the symptom changed: {after.reason}; before: {before.reason}")
 
 
@@ -92,7 +94,7 @@ def _same_failure(before: Side, after: Side) -> bool:
     if new.kind == "returned":
         return _same_wrong_values(before, after)
     if new.kind == "hung":
-        return (old.blocked_at, old.busy) == (new.blocked_at, new.busy)
+        return old.blocked_at == new.blocked_at
     lines = {normalized(crash_line(side.evidence.log) or "") for side in (before, after)}
     same_end = (old.signal, old.exit_status) == (new.signal, new.exit_status)
     return same_end and (len(lines) == 1 or _are_both_as_documented(before, after))

@@ -67,6 +67,10 @@ class Side:
         return [finding for finding in result.findings if finding.call] if result else ()
 
     @property
+    def does_not_repeat(self) -> bool:
+        return bool(self.record.result and self.record.result.does_not_repeat)
+
+    @property
     def has_own_failure(self) -> bool:
         """Whether it raised, hung or crashed, other than in a later line as one device does."""
         is_late = script_failures.raises_after_its_calls(self.reference)

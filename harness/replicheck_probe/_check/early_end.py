@@ -2,11 +2,11 @@
 
 import threading
 import time
-from typing import TYPE_CHECKING, Callable, NoReturn, Optional
+from typing import TYPE_CHECKING, Callable, List, NoReturn, Optional
 
 from replicheck_probe._check.notes import Notes
 from replicheck_probe._check.recording import Recording
-from replicheck_probe._check.script_lines import script_records
+from replicheck_probe._check.script_lines import main_thread_line, script_records
 
 if TYPE_CHECKING:
     from replicheck_probe._runner.cell import Cell
@@ -15,17 +15,23 @@ if TYPE_CHECKING:
 # known to come, and for any other work.
 _FOR_A_LOOP, _FOR_THE_LAST_LOOP, _FOR_OTHER_WORK = 1 / 60, 1 / 600, 1 / 10
 _WALL_PER_CPU = 10  # for a loop that mostly waits
-_ENDED, _FAILED, _CALLS = "ended-early", "failed", "calls"
+_SAMPLE_SECONDS = 0.1
+_ENDED, _STALLED, _FAILED, _CALLS = "ended-early", "stalled", "failed", "calls"
 
 
 class EarlyEnd:
-    """Counts CPU time between calls. A script that hangs uses none, and meets its deadline."""
+    """Gives the script a budget of CPU time between calls.
+
+    A run that spends it without any call has stalled. That may be work, or a wait that spins. The
+    host tells which from the other runs, and may ask for a `patient` run, which never stalls.
+    """
 
     def __init__(self, cell: "Cell", notes: Notes, recording: Recording) -> None:
         self._cell = cell
         self._notes = notes
         self._recording = recording
         self._deadline: float = cell.request["check"]["deadline"]
+        self._is_patient: bool = cell.request["check"]["is_patient"]
         self._depth = 0
         self._since = (0.0, 0.0)
         self._last_call = ""
@@ -37,12 +43,15 @@ class EarlyEnd:
         self.will_save: Callable[[], bool] = bool
         # This run must then get as far as that one did, to show that it can go on.
         self._another_failed = recording.has(_FAILED)
+        self._stalled = recording.once(_STALLED, list) if recording.has(_STALLED) else None
         self._earlier = recording.once(_ENDED, list) if recording.has(_ENDED) else None
 
     def before_new_call(self, call_id: str) -> None:
         """Ends the script if an earlier run was ended before it came this far."""
-        if self._earlier and call_id not in self._earlier[0] and self._is_as_far:
-            self.end_here(self._earlier[1])
+        for earlier in (self._stalled, self._earlier):
+            if earlier and call_id not in earlier[0] and self._is_as_far(earlier[0]):
+                self._notes.came_to_new_call = True
+                self.end_here(earlier[1])
 
     def enter(self) -> None:
         self._depth += 1
@@ -50,7 +59,7 @@ class EarlyEnd:
     def leave(self, call: str) -> None:
         self._since, self._last_call = (time.process_time(), time.monotonic()), call
         self._depth -= 1
-        if not (self._watcher or self.is_off):
+        if not (self._watcher or self.is_off or self._is_patient):
             self._watcher = threading.Thread(target=self._watch, daemon=True)
             self._watcher.start()
 
@@ -59,11 +68,12 @@ class EarlyEnd:
             self._notes.not_reached.append(calls)
         if self._depth:
             return
-        will_save = self.will_save()
-        if self._earlier and self._is_as_far and not will_save:
+        goes_on = self.will_save() or self._is_patient
+        if self._earlier and self._is_as_far(self._earlier[0]) and not goes_on:
             self.end_here(self._earlier[1])
-        is_last = may_be_last and not (self._earlier or self._another_failed or self.may_save())
-        share = _FOR_OTHER_WORK if will_save else _FOR_THE_LAST_LOOP if is_last else _FOR_A_LOOP
+        must_get_as_far = self._earlier or self._stalled or self._another_failed
+        is_last = may_be_last and not (must_get_as_far or self.may_save())
+        share = _FOR_OTHER_WORK if goes_on else _FOR_THE_LAST_LOOP if is_last else _FOR_A_LOOP
         seconds = self._deadline * share
         if self._has_spent(seconds) or time.monotonic() - self._since[1] > _WALL_PER_CPU * seconds:
             self.end_here(f"the rest of the loop with {self._last_call}, and what follows it")
@@ -82,16 +92,14 @@ class EarlyEnd:
     def note_failure(self) -> None:
         self._recording.once(_FAILED, list)
 
-    def end_here(self, left_out: str) -> NoReturn:
-        self._recording.once(_ENDED, lambda: [[c["id"] for c in self._notes.calls], left_out])
+    def end_here(self, left_out: str, marker: str = _ENDED) -> NoReturn:
+        self._recording.once(marker, lambda: [[c["id"] for c in self._notes.calls], left_out])
         self._notes.not_reached.append(left_out)
         self._notes.was_ended = True
         self._cell.end("returned")
 
-    @property
-    def _is_as_far(self) -> bool:
-        assert self._earlier
-        has_called = any(call["id"] == self._earlier[0][-1] for call in self._notes.calls)
+    def _is_as_far(self, earlier_calls: List[str]) -> bool:
+        has_called = any([call["id"]] == earlier_calls[-1:] for call in self._notes.calls)
         return has_called and not (self._another_failed or self.is_off)
 
     def _has_spent(self, seconds: float) -> bool:
@@ -99,9 +107,16 @@ class EarlyEnd:
 
     def _watch(self) -> None:
         seconds = _FOR_OTHER_WORK * self._deadline
+        since, lines = self._since, [main_thread_line()]
         while self._depth or not self._has_spent(seconds):
-            time.sleep(0.5)
+            time.sleep(_SAMPLE_SECONDS)
+            if self._depth or since != self._since:
+                since, lines = self._since, []
+            lines.append(main_thread_line())
+        recent = lines[len(lines) // 2 :]
+        self._notes.stall = {"lines": sorted(set(lines)), "recent_lines": sorted(set(recent))}
         self.end_here(
             f"what follows {self._last_call}: the script then computed for {seconds:g} s, "
-            "a tenth of --deadline, with no call to check"
+            "a tenth of --deadline, with no call to check",
+            _STALLED,
         )

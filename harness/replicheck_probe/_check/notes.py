@@ -34,6 +34,8 @@ class Notes:
         self.sources: Dict[str, Optional[Source]] = {}  # where it raised, or recorded a value
         self.runs_whole = False  # it records values, so no call of its steps is skipped
         self.was_ended = False  # by the probe, before its last line
+        self.came_to_new_call = False  # and was ended there, since an earlier run had not
+        self.stall: Optional[Dict[str, List[str]]] = None  # as `Stall` on the host
         self.raised_at: Optional[str] = None
         self.raised_in: Optional[str] = None  # the package whose code raised
         self.missing_module: Optional[str] = None
@@ -96,6 +98,8 @@ class Notes:
             "sources": self.sources,
             "runs_whole": self.runs_whole,
             "was_ended": self.was_ended,
+            "came_to_new_call": self.came_to_new_call,
+            "stall": self.stall,
             "raised_at": self.raised_at,
             "raised_in": self.raised_in,
             "missing_module": self.missing_module,

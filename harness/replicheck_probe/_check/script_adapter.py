@@ -55,8 +55,6 @@ class ScriptAdapter(Adapter):
         self.update_used()
         self.used = set(active.adapter.used)
         self._notes.framework = self._notes.framework or active.name
-        if self.kind == "gpu":
-            active.adapter.check_devices()
         self._on_found(active.adapter.found())
 
     def _load(self, framework: Row, seed: int, _module: Any) -> None:

@@ -6,6 +6,7 @@ import linecache
 import os
 import re
 import sys
+import threading
 import traceback
 from typing import Any, Dict, Iterable, Optional, Set, Tuple
 
@@ -32,6 +33,12 @@ def source(file: str, line: int, function: str) -> Source:
 def calling_line() -> str:
     """Returns the innermost line of the user's on this thread's stack, such as `train.py:41`."""
     return _first_own(traceback.walk_stack(sys._getframe(1)))
+
+
+def main_thread_line() -> str:
+    """Returns the same for the main thread, from any other."""
+    main = threading.main_thread().ident or 0
+    return _first_own(traceback.walk_stack(sys._current_frames()[main]))
 
 
 def calling_source() -> Optional[Source]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Optional, Tuple
 import numpy as np
 
 from replicheck_probe._check.early_end import EarlyEnd
+from replicheck_probe._check.milestones import Milestones
 from replicheck_probe._check.notes import Notes
 from replicheck_probe._check.recording import Recording
 from replicheck_probe._check.script_lines import is_library
@@ -45,6 +46,7 @@ class ScriptRun:
         self.is_watched = check["control"] != "unwatched"
         self.explains = check["control"] in ("again", "explain")
         self.recording = Recording(cell.host.path("shared"))
+        self.milestones = Milestones(cell.host)
         self.early_end = EarlyEnd(cell, notes, self.recording)
         self.is_busy = False  # inside a checked call, where a framework may call its own methods
         self.files_are_protected: Optional[bool] = None
@@ -102,6 +104,7 @@ class ScriptRun:
             note["has_ended"], self.is_busy = False, True
             self.calls_made += 1
             self.early_end.enter()
+            self.milestones.reach(f"{note['id']} begins")
             self.save_progress(with_values=False)
         try:
             yield
@@ -116,6 +119,7 @@ class ScriptRun:
             with own_code(f"ending {note['method']}"):
                 if not (note["has_ended"] and note.get("name") and note["count"] > 1):
                     self.save_progress()
+                self.milestones.reach(f"{note['id']} ends")
                 self.early_end.leave(f"{note.get('name') or note['method']} at {note['line']}")
         if self.explains:
             self.early_end.end_after_the_calls()
@@ -130,6 +134,7 @@ class ScriptRun:
     def note_step(self, note: Note, phase: str, step: int) -> None:
         """Says where the call is, in case the step hangs or crashes."""
         note["at"] = [phase, step]
+        self.milestones.reach(f"{note['id']} {phase} {step}")
         self.save_progress(with_values=False)
 
     def save_progress(self, with_values: bool = True) -> None:

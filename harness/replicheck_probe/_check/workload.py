@@ -10,7 +10,7 @@ from replicheck_probe._check.checkpoints import Checkpoints
 from replicheck_probe._check.drivers import DRIVERS
 from replicheck_probe._check.notes import Notes
 from replicheck_probe._check.script_adapter import ScriptAdapter
-from replicheck_probe._check.script_lines import calling_source
+from replicheck_probe._check.script_lines import calling_line, calling_source
 from replicheck_probe._check.script_run import ScriptRun
 from replicheck_probe._frameworks.adapter import OnFound
 from replicheck_probe._runner import protection
@@ -42,8 +42,12 @@ class ScriptWorkload(Workload):
             driver = driver_class(self._run, self.adapter)
             for name in driver.modules:
                 after_import(name, driver.install)
+                after_import(name, self._note_import)
         if self._checkpoints:
             self._checkpoints.install()
+
+    def _note_import(self, module: Any) -> None:
+        self._run.milestones.reach(f"import {module.__name__}")
 
     def run_script(self) -> Any:
         """Runs it as `python SCRIPT` or `python -m MODULE` would, in the user's working folder."""
@@ -78,6 +82,7 @@ class ScriptWorkload(Workload):
         if not self._notes.runs_whole and any(call.get("name") for call in self._notes.calls):
             problem = "it records values after its steps were cut short; import replicheck_probe"
             self.cell.end("error", Unsupported(f"{problem} before it trains"))
+        self._run.milestones.reach(f"record at {calling_line()}")
         if self._run.explains:
             self._notes.sources[f"record {name}"] = calling_source()
 
@@ -87,6 +92,7 @@ class ScriptWorkload(Workload):
 
     def report_fields(self) -> Dict[str, Any]:
         self._run.early_end.note_calls()
+        self._run.milestones.reach("end")
         return {"script": self._notes.report(self.cell.values)}
 
     def after_report(self) -> None:

@@ -48,17 +48,21 @@ def _is_gpu(name: Any) -> bool:
 def protect_environment(adapter: Adapter, adjusted: Set[str]) -> None:
     """Keeps the script from changing its devices through environment variables.
 
-    It would otherwise use GPUs outside its lease, or change the number of virtual devices.
+    It would otherwise use GPUs outside its lease, change the number of virtual devices, or drop
+    the flag that asks for deterministic kernels.
     """
     real_putenv = os.putenv
+    count = "--xla_force_host_platform_device_count"
+    given = os.environ.get("XLA_FLAGS", "").split()
+    before = [flag for flag in given if flag.startswith("--xla_gpu_deterministic_ops")]
+    after = [f"{count}={adapter.count}"] if adapter.kind == "cpu" else []
 
     def putenv(key: Any, value: Any) -> None:
         if os.fsdecode(key) == "CUDA_VISIBLE_DEVICES":
             adjusted.add("the script's CUDA_VISIBLE_DEVICES: ignored")
-        elif os.fsdecode(key) == "XLA_FLAGS" and adapter.kind == "cpu":
-            count = "--xla_force_host_platform_device_count"
+        elif os.fsdecode(key) == "XLA_FLAGS":
             flags = [flag for flag in os.fsdecode(value).split() if not flag.startswith(count)]
-            real_putenv(key, " ".join([*flags, f"{count}={adapter.count}"]))
+            real_putenv(key, " ".join([*before, *flags, *after]))
         else:
             real_putenv(key, value)
 
@@ -113,16 +117,16 @@ def for_tensorflow(adapter: Adapter, adjusted: Set[str]) -> None:
         "set_visible_devices": choose,
         "set_logical_device_configuration": ignore,
         "set_virtual_device_configuration": ignore,
+        "set_memory_growth": ignore,  # every GPU has it, and TensorFlow lets none differ
     }
+    replace_for_script(tf.distribute, "OneDeviceStrategy", one_device)
     if virtual:
-        replace_for_script(tf.distribute, "OneDeviceStrategy", one_device)
         replace_for_script(tf.test, "is_gpu_available", lambda *_, **__: True)
         replace_for_script(tf.test, "gpu_device_name", lambda _: "/device:CPU:0")
         replacements.update(
             list_physical_devices=physical,
             get_visible_devices=physical,
             list_logical_devices=logical,
-            set_memory_growth=ignore,
             get_device_details=lambda *_: {},
         )
     # These are public names, and each release has only some of them in each module. A script

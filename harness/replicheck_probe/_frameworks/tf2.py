@@ -35,8 +35,7 @@ class FrameworkAdapter(Adapter):
                 tf.config.list_physical_devices("CPU")[0],
                 [tf.config.LogicalDeviceConfiguration() for _ in range(self.count)],
             )
-        else:
-            switch_off_tf32(tf)
+        switch_off_tf32(tf)
         tf.random.set_seed(seed)
         with own_code("adding its hooks to tensorflow"):
             self._trace_once_initialised()

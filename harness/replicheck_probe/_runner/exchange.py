@@ -7,6 +7,7 @@ devices.json  the devices found, as soon as the framework has started them
 stack.txt     every thread's Python stack, written on SIGUSR1
 shared/       of a user's script: the weights and batches that its runs leave for each other
 progress.json of a user's script: what is known so far, in case it hangs or crashes
+milestones.json  of a user's script: how far it has come, and when
 values.npz    what the script recorded
 report.json   how it ended; written last
 reads.list    if the host made it: the paths that the cell reads (see file_watch.py)

@@ -113,10 +113,10 @@ class Job:
 
     def _start(self) -> None:
         request = self._request
-        if request["device_kind"] == "gpu" and request["framework"]:
+        if request["checks_devices"] and request["framework"]:
             # The check starts the devices, and a rank has to join its peers before that.
-            adapter = _frameworks.load(request["framework"], "gpu", request["devices"], 0, _ignore)
-            adapter.check_devices()
+            kind, count = request["device_kind"], request["devices"]
+            _frameworks.load(request["framework"], kind, count, 0, _ignore).check_devices()
         self._ports = [_reserved_port() for _ in range(request["processes"] + 1)]
         addresses = ["{}:{}".format(*port.getsockname()) for port in self._ports]
         for rank in range(request["processes"]):

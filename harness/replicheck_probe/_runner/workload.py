@@ -54,7 +54,7 @@ class CaseWorkload(Workload):
         count = self.cell.device_count // (request["processes"] or 1)
         kind = request["device_kind"]
         self.adapter = _frameworks.load(request["framework"], kind, count, seed, on_found)
-        if kind == "gpu" and "rank" not in request:  # a job checks the GPUs for all its ranks
+        if request["checks_devices"] and "rank" not in request:  # a job checks for all its ranks
             self.adapter.check_devices()
 
     def run_script(self) -> Any:

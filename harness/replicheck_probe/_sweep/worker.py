@@ -62,7 +62,7 @@ class _Worker:
         framework, kind = request["framework"], request["device_kind"]
         self._uses_keras = "keras" in framework["packages"]
         self._adapter: Adapter = _frameworks.load(framework, kind, request["devices"], 0, on_found)
-        if kind == "gpu":
+        if request["checks_devices"]:
             self._adapter.check_devices()
         self._adapter.found()  # starts the devices
         self._adapter.report_devices()

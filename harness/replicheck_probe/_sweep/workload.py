@@ -40,7 +40,7 @@ class SweepWorkload(Workload):
         self._on_found = on_found
         request = self.cell.request
         # CUDA does not survive a fork, nor do macOS's own libraries.
-        if request["device_kind"] == "cpu" and sys.platform == "linux" and not self._job["script"]:
+        if not request["checks_devices"] and sys.platform == "linux" and not self._job["script"]:
             for name in request["framework"]["packages"]:
                 importlib.import_module(name)
 

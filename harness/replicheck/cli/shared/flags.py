@@ -63,6 +63,14 @@ BaseImage = Annotated[
 Memory = Annotated[
     str | None, typer.Option(metavar="SIZE", help="Each container's limit. Default: 16g.")
 ]
+CellEnv = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--env",
+        metavar="NAME[=VALUE]",
+        help="Set a variable for every cell and for the self-test, or pass it on. Repeatable.",
+    ),
+]
 Executor = Annotated[ExecutorName, typer.Option(help="This host, or a Slurm job for each cell.")]
 Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Only this part of the selection.")]
 Jobs = Annotated[

@@ -12,6 +12,7 @@ from pathlib import Path, PurePath
 from typing import Protocol, TypedDict
 
 from replicheck.execute.clock import Usage
+from replicheck.execute.environment import CellSettings
 from replicheck.execute.log import CappedLog
 from replicheck.gpus.leases import Lease
 from replicheck.model.cell import Cell
@@ -50,8 +51,9 @@ class ImageDetails(TypedDict, total=False):
 class Runtime(ABC):
     """One way to start cells. The threads of a run share one object."""
 
-    def __init__(self, stop: threading.Event) -> None:
+    def __init__(self, stop: threading.Event, settings: CellSettings | None = None) -> None:
         self._stop = stop
+        self._settings = settings or CellSettings()
         self._held = contextlib.ExitStack()
         self._own_builds: dict[str, OwnBuild] = {}
 
@@ -128,7 +130,7 @@ def download_sizes(runtime: Runtime, stacks: Iterable[Stack]) -> dict[str, int]:
     return {s.name: size for s in stacks if (size := runtime.download_size(s)) is not None}
 
 
-def write_request(cell: Cell, scratch: Path, folder: PurePath) -> None:
+def write_request(cell: Cell, settings: CellSettings, scratch: Path, folder: PurePath) -> None:
     """Tells the probe what to run. `folder` is the workload's, as the cell sees it."""
     framework = cell.workload.framework if cell.uses_framework else None
     request = {
@@ -136,6 +138,7 @@ def write_request(cell: Cell, scratch: Path, folder: PurePath) -> None:
         "framework": asdict(framework) if framework else None,
         "devices": cell.devices,
         "device_kind": cell.device_kind,
+        "checks_devices": settings.are_gpu_like(cell),
         "processes": cell.ranks,
         "is_reference": cell.is_reference,
     }

@@ -14,11 +14,15 @@ from docker.errors import NotFound
 from docker.models.containers import Container
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
-from replicheck.execute.environment import environment
+from replicheck.execute.environment import CellSettings, environment
 from replicheck.execute.log import CappedLog
 from replicheck.execute.runtimes.base import ImageDetails, Runtime, write_request
 from replicheck.execute.runtimes.docker_container import RunningContainer
-from replicheck.execute.runtimes.docker_mounts import own_package_mounts, workload_mounts
+from replicheck.execute.runtimes.docker_mounts import (
+    gpu_library_mounts,
+    own_package_mounts,
+    workload_mounts,
+)
 from replicheck.execute.runtimes.shell_environment import for_shell, shell_command
 from replicheck.gpus.leases import Lease
 from replicheck.model.cell import Cell
@@ -41,8 +45,14 @@ _INSIDE = PurePosixPath("/replicheck")
 class DockerRuntime(Runtime):
     """Builds an image for each stack, and runs each cell in a container without a network."""
 
-    def __init__(self, stop: threading.Event, base_image: str | None, memory: int) -> None:
-        super().__init__(stop)
+    def __init__(
+        self,
+        stop: threading.Event,
+        base_image: str | None,
+        memory: int,
+        settings: CellSettings | None = None,
+    ) -> None:
+        super().__init__(stop, settings)
         self._base_image = base_image
         self._memory = memory
         self._images: dict[str, str] = {}
@@ -141,13 +151,17 @@ class DockerRuntime(Runtime):
         """Makes the cell's container without starting it. With `shell`, it runs that command."""
         own_folder = _INSIDE / "cases" / cell.workload.name
         inside, probe = _INSIDE / "cell", _INSIDE / "probe"
-        write_request(cell, scratch, own_folder)
+        write_request(cell, self._settings, scratch, own_folder)
         of_workload = workload_mounts(cell.workload, own_folder, scratch, inside / "home")
         own = None
         if build := self._own_build(cell):
             own = build.folder
             of_workload += own_package_mounts([own, *build.roots], cell.workload)
-        variables = environment(cell, lease, _PYTHON, inside, probe, inside / "home", own)
+        variables = environment(
+            cell, lease, self._settings, _PYTHON, inside, probe, inside / "home", own
+        )
+        if "NCCL_SOCKET_IFNAME" in variables:  # the host's interface does not exist in there
+            variables["NCCL_SOCKET_IFNAME"] = "lo"
         # A vendor's base asks for every card, and an engine may be set up to grant that.
         variables["NVIDIA_VISIBLE_DEVICES"] = ",".join(lease.uuids) or "void"
         for_gpus: dict[str, Any] = {
@@ -177,6 +191,7 @@ class DockerRuntime(Runtime):
             mounts=[
                 *self._stack_mounts[cell.stack.name],
                 *of_workload,
+                *gpu_library_mounts(variables),
                 Mount(str(probe / paths.PROBE.name), str(paths.PROBE), "bind", read_only=True),
                 Mount(str(inside), str(scratch), "bind"),
             ],

@@ -1,15 +1,17 @@
 """Chooses the files of a workload that its container can see."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from docker.types import Mount
 
 from replicheck.execute import undo_journals
+from replicheck.execute.environment import kernel_cache
 from replicheck.model.workload import Workload
 
 _DATASET_CACHES = (".keras", "tensorflow_datasets", ".cache/huggingface", ".cache/kagglehub")
+_NCCL_FILES = ("NCCL_CONF_FILE", "NCCL_TOPO_FILE", "NCCL_GRAPH_FILE")
 
 
 def workload_mounts(
@@ -35,6 +37,18 @@ def own_package_mounts(folders: Sequence[Path], workload: Workload) -> list[Moun
         for folder in folders
         if not any(folder.is_relative_to(path) for path in workload.writable_paths)
     ]
+
+
+def gpu_library_mounts(variables: Mapping[str, str]) -> list[Mount]:
+    """Mounts the cache of compiled kernels, and the files that configure NCCL, as on the host."""
+    files = {variables.get(name, "") for name in _NCCL_FILES}
+    mounts = [
+        Mount(file, file, "bind", read_only=True)
+        for file in sorted(files)
+        if os.path.isabs(file) and os.path.isfile(file)
+    ]
+    kernels = str(kernel_cache())
+    return [*mounts, Mount(kernels, kernels, "bind")] if os.path.isdir(kernels) else mounts
 
 
 def _read_only_mounts(path: Path, inside: PurePosixPath, above: Sequence[Path] = ()) -> list[Mount]:

@@ -14,10 +14,11 @@ from pathlib import Path
 import psutil
 
 from replicheck.execute import clock
-from replicheck.execute.environment import environment
+from replicheck.execute.environment import CellSettings, environment, kernel_cache
 from replicheck.execute.log import CappedLog
 from replicheck.execute.runtimes.base import ImageDetails, Runtime, write_request
 from replicheck.execute.runtimes.fork_server import ForkedChild, ForkServers, ServerLost
+from replicheck.execute.runtimes.library_path import library_path
 from replicheck.execute.runtimes.shell_environment import for_shell, shell_command
 from replicheck.gpus.leases import Lease
 from replicheck.model.cell import Cell
@@ -33,8 +34,10 @@ _CHUNK = 1024 * 1024
 class LocalRuntime(Runtime):
     """Runs each cell in its stack's prefix: forked from a server, or in a new interpreter."""
 
-    def __init__(self, stop: threading.Event, servers: int = 1) -> None:
-        super().__init__(stop)
+    def __init__(
+        self, stop: threading.Event, servers: int = 1, settings: CellSettings | None = None
+    ) -> None:
+        super().__init__(stop, settings)
         self._servers = ForkServers(servers, stop)
         self._pythons: dict[str, Path] = {}
 
@@ -59,6 +62,7 @@ class LocalRuntime(Runtime):
         with contextlib.ExitStack() as held:
             child: ForkedChild | subprocess.Popen[bytes]
             forked = None
+            may_fork = may_fork and not self._settings.are_gpu_like(cell)  # CUDA survives no fork
             if may_fork and (modules := _modules_to_preload(cell)):
                 forked = held.enter_context(
                     self._servers.fork(
@@ -89,7 +93,8 @@ class LocalRuntime(Runtime):
             yield process
 
     def own_folders(self, cell: Cell) -> list[Path]:
-        folders = [self._pythons[cell.stack.name].parents[1], paths.PROBE, *self._servers.folders]
+        folders = [self._pythons[cell.stack.name].parents[1], paths.PROBE, kernel_cache()]
+        folders += self._servers.folders
         return [*folders, build.folder] if (build := self._own_build(cell)) else folders
 
     def own_code(self, cell: Cell) -> str | None:
@@ -122,24 +127,23 @@ class LocalRuntime(Runtime):
         # Once installed, the probe lies in the host's site-packages, which a cell must not see.
         (scratch / "probe").mkdir()
         (scratch / "probe" / paths.PROBE.name).symlink_to(paths.PROBE)
-        write_request(cell, scratch, cell.workload.folder)
+        write_request(cell, self._settings, scratch, cell.workload.folder)
         own = build.folder if (build := self._own_build(cell)) else None
-        variables = environment(cell, lease, python, scratch, scratch / "probe", own_packages=own)
-        # A stack that locks its own CUDA must not find the host's first.
-        brings_cuda = cell.stack.gpu and not cell.stack.gpu.base_image
-        if lease.uuids and not brings_cuda and "LD_LIBRARY_PATH" in os.environ:
-            variables["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+        probe, settings = scratch / "probe", self._settings
+        variables = environment(cell, lease, settings, python, scratch, probe, own_packages=own)
+        if libraries := library_path(cell, scratch):
+            variables.setdefault("LD_LIBRARY_PATH", libraries)
         return python, variables
 
 
 def _modules_to_preload(cell: Cell) -> tuple[str, ...]:
     """What a fork server imports for the cell, or nothing if the cell needs a new interpreter.
 
-    CUDA does not survive a fork, nor do macOS's own libraries. A workload that chooses its own
-    framework may set variables before it imports it.
+    macOS's own libraries do not survive a fork. A workload that chooses its own framework
+    may set variables before it imports it.
     """
     framework = cell.workload.framework
-    if framework and cell.uses_framework and cell.device_kind == "cpu" and sys.platform == "linux":
+    if framework and cell.uses_framework and sys.platform == "linux":
         return framework.packages
     return ()
 

@@ -27,13 +27,13 @@ class RuntimeKind:
 def _open_local(options: RunOptions, stop: threading.Event) -> Runtime:
     from replicheck.execute.runtimes.local import LocalRuntime
 
-    return LocalRuntime(stop, servers=options.workers + 1)
+    return LocalRuntime(stop, options.workers + 1, options.cell_settings)
 
 
 def _open_docker(options: RunOptions, stop: threading.Event) -> Runtime:
     from replicheck.execute.runtimes.docker import DockerRuntime
 
-    return DockerRuntime(stop, options.base_image, options.memory_bytes)
+    return DockerRuntime(stop, options.base_image, options.memory_bytes, options.cell_settings)
 
 
 RUNTIMES = {

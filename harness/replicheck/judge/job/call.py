@@ -31,6 +31,7 @@ class Shown:
     doubts: list[str] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     agreeing_calls: list[Call] = field(default_factory=list)
+    is_unsteady: bool = False  # two runs on one device differ
     unlike_draws: bool = False  # values differ, where the random numbers do
     unpaired_logs: list[str] = field(default_factory=list)  # that only one of two stacks has
     largest: float = 0.0  # among the differences that were taken for rounding

@@ -38,12 +38,14 @@ class KerasJob(Driver):
         is_keras_3 = module.__name__ == "keras" and not module.__version__.startswith("2.")
         if is_keras_3:
             device_mapping.for_keras(module, self.adapter, self.run.notes.adjusted)
-        self._distribution.for_keras(
-            module, module.backend.backend() if is_keras_3 else "tensorflow"
-        )
-        self._take_over(module)
+        # The package of TensorFlow's Keras 2 does not export all that `tf.keras` has.
+        is_inner = module.__name__ == "keras" and not is_keras_3
+        public = sys.modules["tensorflow"].keras if is_inner else module
+        self._take_over(module, public)
+        backend = module.backend.backend() if is_keras_3 else "tensorflow"
+        self._distribution.for_keras(public, backend)
 
-    def _take_over(self, keras: Any) -> None:
+    def _take_over(self, keras: Any, public: Any) -> None:
         job, model = self._job, keras.Model
         for name in _COMPUTING:
             setattr(
@@ -52,9 +54,6 @@ class KerasJob(Driver):
         model.save = through(job.save, model.save)
         model.save_weights = through(job.save, model.save_weights)
         model.load_weights = through(job.load, model.load_weights)
-        # The package of TensorFlow's Keras 2 does not export all that `tf.keras` has.
-        is_inner = keras.__name__ == "keras" and keras.__version__.startswith("2.")
-        public = sys.modules["tensorflow"].keras if is_inner else keras
         self._watch_optimizers(public.optimizers)
         made.watch(public)
 

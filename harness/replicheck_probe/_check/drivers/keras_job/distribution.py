@@ -1,11 +1,14 @@
 """Decides under which strategy or distribution a Keras script runs."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+import threading
+from typing import TYPE_CHECKING, Any, Optional
 
+from replicheck_probe._check.drivers.driver import through
 from replicheck_probe._check.notes import Notes
 from replicheck_probe._check.recording import Recording
 from replicheck_probe._frameworks import device_mapping
+from replicheck_probe._runner.hook_errors import own_code
 
 if TYPE_CHECKING:
     from replicheck_probe._runner.cell import Cell
@@ -20,6 +23,7 @@ class Distribution:
         self._recording = Recording(cell.host.path("shared"))
         self._distributes: bool = cell.request["check"]["distribute"]
         self._without_strategy = cell.request["check"]["control"] == "without-strategy"
+        self._backend: Optional[str] = None  # for which --distribute is yet to be applied
         self._default: Any = None  # the strategy of --distribute, while it is in force
         self._data_parallel: Any = None  # and its distribution on JAX
 
@@ -37,6 +41,7 @@ class Distribution:
         real_init = mirrored.__init__
 
         def init(strategy: Any, *arguments: Any, **keywords: Any) -> None:
+            self._backend = None
             if self._default is not None:
                 tf.distribute.experimental_set_strategy(None)
                 self._notes.adjusted.discard(_DISTRIBUTED.format("MirroredStrategy"))
@@ -59,20 +64,53 @@ class Distribution:
                 device_mapping.replace_for_script(tf.distribute, name, mirrored_if_others_were)
 
     def for_keras(self, keras: Any, backend: str) -> None:
-        """Applies --distribute, and fits a mesh of fixed shape to the devices."""
+        """Prepares --distribute, and fits a mesh of fixed shape to the devices."""
         if backend == "jax":
             self._fit_meshes(keras)
         if not self._distributes or self._without_strategy or self._notes.has_strategy:
             return
+        self._backend = backend
+        optimizers = (keras.optimizers, getattr(keras.optimizers, "legacy", None))
+        classes = [keras.Model, keras.layers.Layer, keras.metrics.Metric]
+        classes += [getattr(module, "Optimizer", None) for module in optimizers]
+        for kind in filter(None, [*classes, getattr(keras, "Variable", None)]):
+            self._start_before(kind, "__init__")
         if backend == "jax":
-            self._data_parallel = keras.distribution.DataParallel()
-            keras.distribution.set_distribution(self._data_parallel)
-            self._notes.adjusted.add(_DISTRIBUTED.format("DataParallel"))
-        elif backend == "tensorflow" and self._default is None:
+            self._start_before(keras.distribution, "distribution")
+        elif backend == "tensorflow":
             tf = sys.modules["tensorflow"]
-            self._default = tf.distribute.MirroredStrategy()
-            tf.distribute.experimental_set_strategy(self._default)
-            self._notes.adjusted.add(_DISTRIBUTED.format("MirroredStrategy"))
+            device_mapping.replace_for_script(type(tf.Variable), "__call__", self._start_and_call)
+            for name in ("get_strategy", "has_strategy"):
+                device_mapping.replace_for_script(tf.distribute, name, self._start_and_call)
+
+    def _start_before(self, owner: Any, name: str) -> None:
+        replacement = through(self._start_and_call, getattr(owner, name))
+        replacement.autograph_info__ = None  # AutoGraph leaves it alone
+        setattr(owner, name, replacement)
+
+    def _start_and_call(self, real: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Applies --distribute before the first thing that depends on it.
+
+        It starts the devices, and until then the script may still configure them.
+        """
+        if self._backend and threading.current_thread() is threading.main_thread():
+            with own_code("applying --distribute"):
+                self._start()
+        return real(*arguments, **keywords)
+
+    def _start(self) -> None:
+        if self._backend == "jax":
+            self._backend, distribution = None, sys.modules["keras"].distribution
+            if distribution.distribution() is None:
+                self._data_parallel = distribution.DataParallel()
+                distribution.set_distribution(self._data_parallel)
+                self._notes.adjusted.add(_DISTRIBUTED.format("DataParallel"))
+        elif self._backend == "tensorflow" and sys.modules["tensorflow"].executing_eagerly():
+            self._backend, distribute = None, sys.modules["tensorflow"].distribute
+            if not distribute.has_strategy():
+                self._default = distribute.MirroredStrategy()
+                distribute.experimental_set_strategy(self._default)
+                self._notes.adjusted.add(_DISTRIBUTED.format("MirroredStrategy"))
 
     def clear(self, real: Any, *arguments: Any, **keywords: Any) -> None:
         """Stands for `clear_session`, which would also undo --distribute."""
