@@ -33,7 +33,7 @@ from replicheck.sweep.sweep import new_sweep_folder, run_sweep
 # For each back end: a suite, and a few of its names that any release has.
 SWEEPS = {
     "jax": ("jax", ("numpy.cumsum", "numpy.matmul")),
-    "tensorflow": ("keras-tensorflow", ("layers.Dot", "losses.Huber")),
+    "tensorflow": ("keras-tensorflow", ("layers.Dot", "layers.ReLU")),
 }
 _RESULTS: dict[Result, PartResult] = {"ok": "ok", "finding": "finding", "missing": "error"}
 
