@@ -25,6 +25,7 @@ paused.json   the debugger has stopped the cell, and no deadline counts any more
 
 import json
 import os
+import re
 import signal
 import threading
 from typing import Any, Callable, Dict, Optional
@@ -99,6 +100,8 @@ def described(error: BaseException) -> Dict[str, Any]:
     """Returns the fields of report.json that describe an exception."""
     kind, text = type(error), str(error)
     if len(text) > _MESSAGE_HEAD + _MESSAGE_TAIL:
+        text = _without_repeated_frames(text)
+    if len(text) > _MESSAGE_HEAD + _MESSAGE_TAIL:
         text = f"{text[:_MESSAGE_HEAD]}\n[...]\n{text[-_MESSAGE_TAIL:]}"
     return {
         "type": kind.__name__,
@@ -107,3 +110,14 @@ def described(error: BaseException) -> Dict[str, Any]:
         # Through UTF-8, because JSON readers refuse the lone surrogates that a str can hold.
         "message": text.encode("utf-8", "replace").decode("utf-8"),
     }
+
+
+def _without_repeated_frames(text: str) -> str:
+    """TensorFlow puts a traceback for each device that failed before the error's own words."""
+    parts = re.split(r'(^ +File ".*\n)', text, flags=re.MULTILINE)
+    seen = set()
+    for i in range(1, len(parts), 2):
+        if parts[i] in seen:
+            parts[i] = ""
+        seen.add(parts[i])
+    return "".join(parts)
