@@ -42,6 +42,30 @@ def test_an_export_fails_alike_in_an_environment_made_from_its_requirements(proj
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
+    ("case", "failure"),
+    [
+        ("seq2seq_initial_state", "Incompatible shapes: [16,128] vs. [32,128]"),
+        ("yolo_loss_concat", "ValueError: Can't concatenate scalars"),
+    ],
+)
+def test_an_old_keras_installs_beside_a_new_tensorflow_as_the_report_says(project, case, failure):
+    assert project.command("export", case, "--out", "sent").code == 0
+    sent, env, uv = project.folder / "sent", project.folder / "env", find_uv_bin()
+    report = (sent / "REPORT.md").read_text()
+    assert "tensorflow 2.22.0, keras 2." in report
+    assert "pip install --no-deps -r requirements.txt" in report
+    assert failure in report.partition("## Observed")[2].partition("## Cause")[0]
+    with prefix.use_prefix(Catalog().stack("jax", "cpu"), threading.Event()) as built:
+        subprocess.run([uv, "venv", "--python", built / "bin/python", env], check=True)
+        install = ["pip", "install", "--python", env, "--no-deps", "-r", sent / "requirements.txt"]
+        subprocess.run([uv, *install], check=True)
+        repro, fixed = (bare(env / "bin/python", name, sent) for name in ("repro.py", "fixed.py"))
+    assert (repro.returncode, failure in repro.stderr) == (1, True)
+    assert fixed.returncode == 0, fixed.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
     ("case", "stack", "failure"),
     [
         ("yolo_loss_concat", "tf1.8-keras2.2.0", "ValueError: Can't concatenate scalars"),

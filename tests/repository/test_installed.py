@@ -57,7 +57,8 @@ def test_it_runs_from_any_folder(project, tmp_path_factory, source):
     assert (site / "replicheck/bundled/docker/bases.toml").exists()
     before = files(site / "replicheck/bundled")
 
-    narrowed = () if source == "git" else ("--devices", "2", "--variant", "repro")
+    one_cell = ("--devices", "2", "--variant", "repro", "--stack", "tf1.8-keras2.2.0")
+    narrowed = () if source == "git" else one_cell
     assert "reproduced" in call(
         replicheck, "run", "yolo_loss_concat", *narrowed, cwd=project.folder
     )

@@ -34,7 +34,8 @@ def imported(folder):
 def test_the_host_and_the_probe_keep_apart():
     assert not imported(ROOT / "harness/replicheck") & {"tensorflow", "keras", "jax"}
     foreign = imported(ROOT / "harness/replicheck_probe") - sys.stdlib_module_names
-    assert foreign == {"replicheck_probe", "numpy", "tensorflow", "keras", "jax"}
+    of_the_bridge = {"h5py", "packaging"}  # an old Keras and a new TensorFlow bring them
+    assert foreign == {"replicheck_probe", "numpy", "tensorflow", "keras", "jax", *of_the_bridge}
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

@@ -121,7 +121,7 @@ def test_a_full_disk_leaves_a_record_that_opens_and_resumes(project):
         ("--resume", "name the run with --out"),
         ("--shard 0/2", "is not I/N"),
         ("--shard 3/2", "is not I/N"),
-        ("yolo_loss_concat --shard 1/2", "has 1 pairs of case and stack"),
+        ("yolo_loss_concat --shard 1/3", "has 2 pairs of case and stack"),
         ("--failed nowhere", "nowhere: cannot be read"),
         ("--failed cases --tag core", "picks the cells by itself"),
         ("--quarantine none.toml", "none.toml: cannot be read"),

@@ -86,6 +86,10 @@ def test_a_weight_split_over_the_batch_axis_only_looks_like_an_uneven_batch():
             "seq2seq_initial_state",
         ),
         (
+            "required broadcastable shapes [[{{node replica_0/model_1/decoder/while/add_2}}]]",
+            "seq2seq_initial_state",
+        ),
+        (
             "`merge_call` called while defining a new graph or a tf.function.",
             "gradient_accumulation_cond",
         ),

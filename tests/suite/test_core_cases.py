@@ -41,8 +41,24 @@ def test_every_cell_is_as_expected(core_run):
 @pytest.mark.parametrize(
     ("case", "packages", "type", "text"),
     [
-        ("seq2seq_initial_state", {"keras": "2.1.4"}, "InvalidArgumentError", ",128] vs. [32,128]"),
-        ("yolo_loss_concat", {"keras": "2.2.0"}, "ValueError", "Can't concatenate scalars"),
+        *[
+            (
+                "seq2seq_initial_state",
+                {"keras": "2.1.4", "tensorflow": tensorflow},
+                "InvalidArgumentError",
+                ",128] vs. [32,128]",
+            )
+            for tensorflow in ("1.4.1", "2.22.0")
+        ],
+        *[
+            (
+                "yolo_loss_concat",
+                {"keras": "2.2.0", "tensorflow": tensorflow},
+                "ValueError",
+                "Can't concatenate scalars",
+            )
+            for tensorflow in ("1.8.0", "2.22.0")
+        ],
         (
             "bidaf_ema_scope",
             {"tensorflow": "1.2.0"},
@@ -79,8 +95,9 @@ def test_the_reported_error_is_raised(core_run, counts, case, packages, type, te
         assert text in cell["outcome"]["message"]
 
 
-def test_keras_2_2_3_mends_seq2seq(core_run, counts):
-    found = cells(core_run, "seq2seq_initial_state", "repro", keras="2.2.3")
+@pytest.mark.parametrize("tensorflow", ["1.8.0", "2.22.0"])
+def test_keras_2_2_3_mends_seq2seq(core_run, counts, tensorflow):
+    found = cells(core_run, "seq2seq_initial_state", "repro", keras="2.2.3", tensorflow=tensorflow)
     assert [cell["verdict"] for cell in found] == ["passed"] * len(counts)
 
 
@@ -92,10 +109,13 @@ def test_wavenet_hangs_on_1_4_1_with_its_stack_in_the_log(core_run, counts):
 
 
 @pytest.mark.slow
-def test_yolo_works_on_three_devices(project):
-    result = project.run("yolo_loss_concat", "--devices", "3", cases=ROOT / "cases")
+@pytest.mark.parametrize("case", ["seq2seq_initial_state", "yolo_loss_concat"])
+def test_uneven_shards_on_three_devices(project, case):
+    result = project.run(case, "--devices", "3", cases=ROOT / "cases")
     assert result.code == 0, result.stdout
-    assert (result.verdicts["repro", 3], result.verdicts["fixed", 3]) == ("reproduced", "passed")
+    repros, fixes = (cells(result, case, name, tensorflow="2.22.0") for name in ("repro", "fixed"))
+    assert "reproduced" in {cell["verdict"] for cell in repros}
+    assert {cell["verdict"] for cell in fixes} == {"passed"}
 
 
 def test_no_reference_is_trivial(core_run):

@@ -115,7 +115,7 @@ def test_a_waiver_lets_a_regression_through_until_it_expires(project):
 def test_an_upgrade_that_no_case_covers_is_not_approved(project):
     result = gate(project, "tf1.8-keras2.2.0", "current", "yolo_loss_concat")
     assert (result.code, result.gate["changes"]) == (3, [])
-    assert result.gate["not_covered"]["yolo_loss_concat"].startswith("candidate: needs tensorflow")
+    assert result.gate["not_covered"]["yolo_loss_concat"].startswith("candidate: needs keras")
 
 
 # JAX 0.5.0 changed its default random stream.

@@ -14,7 +14,10 @@ from replicheck.export.inlining import SET_UP, joined, without_probe
 from replicheck.judge.arrays import wide
 from replicheck.judge.observed_symptom import ObservedCell
 from replicheck.judge.tolerance import FixedTolerance
+from replicheck.model.cell import Cell
 from replicheck.model.expectation import Diverges, Hangs, Symptom
+from replicheck.model.versions import unmet
+from replicheck.support import paths
 from replicheck.support.errors import BadInput
 from replicheck.support.python_source import Source, local_modules, read_source
 
@@ -35,6 +38,7 @@ def standalone(case: Case, observed: ObservedCell, symptom: Symptom) -> dict[str
     set_up = jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
         framework=case.framework,
         keras="keras" in cell.stack.packages and spec.framework != "jax",
+        bridge=_keras_bridge(cell) if case.framework.adapter == "tf1" else None,
         devices=cell.devices,
         processes=spec.processes,
         hangs=isinstance(symptom, Hangs),
@@ -54,6 +58,14 @@ def standalone(case: Case, observed: ObservedCell, symptom: Symptom) -> dict[str
             texts[f"{SET_UP}.py"] = set_up + _AS_MODULE
             texts |= {str(file): text for file, text in modules.items()}
     return files | {name: text.encode() for name, text in texts.items()}
+
+
+def _keras_bridge(cell: Cell) -> str | None:
+    """The source of the probe's bridge, if the stack has an old Keras on TensorFlow 2."""
+    if unmet({"tensorflow": ">=2", "keras": "<2.4"}, cell.stack.packages):
+        return None
+    source = read_source(paths.PROBE / "_frameworks/keras_bridge.py")
+    return source.segment(source.tree.body[-1])
 
 
 def _value_check(observed: ObservedCell, name: str, files: dict[str, bytes]) -> dict[str, str]:

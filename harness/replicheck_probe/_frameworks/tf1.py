@@ -1,9 +1,12 @@
 """Graphs and sessions: TensorFlow 1, or `tf.compat.v1` on TensorFlow 2.
 
 Every session gets the cell's devices. On virtual devices `/gpu:i` means `/cpu:i`, so that scripts
-and Keras's own `multi_gpu_model` run unchanged.
+and Keras's own `multi_gpu_model` run unchanged. On TensorFlow 2, a Keras of that time gets the
+bridge in `keras_bridge.py`.
 """
 
+import importlib.util
+import os
 import re
 from collections import namedtuple
 from typing import Any, Callable, Dict, List
@@ -12,6 +15,7 @@ import tensorflow
 from tensorflow.python.client.session import BaseSession
 
 from replicheck_probe._frameworks.adapter import INTERNAL_OP, Adapter, short_name, switch_off_tf32
+from replicheck_probe._frameworks.keras_bridge import bridge_old_keras
 from replicheck_probe._runner.hook_errors import own_code
 
 tf = getattr(tensorflow.compat, "v1", tensorflow)
@@ -37,6 +41,9 @@ class FrameworkAdapter(Adapter):
             self._trace_runs()
             if self.kind == "cpu":
                 self._let_cpus_stand_in()
+        if not tensorflow.__version__.startswith("1.") and _has_old_keras():
+            with own_code("restoring the names that this Keras needs"):
+                bridge_old_keras()
 
     def devices(self) -> List[Any]:
         return [f"/{self.kind}:{i}" for i in range(self.count)]
@@ -154,6 +161,13 @@ class FrameworkAdapter(Adapter):
         tf.Graph.device = device
         if hasattr(BaseSession, "list_devices"):
             BaseSession.list_devices = with_stand_ins(BaseSession.list_devices)
+
+
+def _has_old_keras() -> bool:
+    """Whether Keras is older than 2.4, which dropped this file. It cannot be imported to ask it."""
+    keras = importlib.util.find_spec("keras")
+    folders = (keras and keras.submodule_search_locations) or []
+    return any(os.path.exists(os.path.join(f, "backend", "tensorflow_backend.py")) for f in folders)
 
 
 def _copy(message: Any) -> Any:
