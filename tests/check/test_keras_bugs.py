@@ -5,11 +5,15 @@ from keras_scripts import agreed, check, check_program, found, script
 
 from replicheck.catalog.catalog import Catalog
 
-pytestmark = [pytest.mark.stacks, pytest.mark.slow]
+
+def runs_check(test):
+    return pytest.mark.stacks(pytest.mark.slow(test))
+
 
 KERAS_2 = "tf2.5-jax0.2.25"
 
 
+@runs_check
 @pytest.mark.parametrize(
     ("name", "stack", "findings"),
     [
@@ -30,6 +34,7 @@ def test_a_reported_bug(user, name, stack, findings):
     assert result.verdicts["script", 1] == "passed"
 
 
+@runs_check
 def test_batch_norm_that_is_saved_and_loaded_is_a_measured_caveat(user):
     result = check_program(user, "reloaded_batchnorm.py")
     assert (result.code, "replicheck show moving_mean_first_replica" in result.stdout) == (0, True)
@@ -52,6 +57,37 @@ class Net(keras.Sequential):
         own.apply_gradients(zip(tape.gradient(loss, self.trainable_weights), self.trainable_weights))
         return {"total": tf.constant(1.0)}
 """
+FLOAT8 = {
+    "before": "x[8:16] *= 4",
+    "model": "keras.Sequential([keras.Input([6]), layers.Dense(2, use_bias=False)]); model.quantize('float8')",
+    "calls": "model.fit(x, y, batch_size=16, shuffle=False)",
+}
+GENERATOR = """
+batches = ((x[i : i + 16], y[i : i + 16] * i) for i in range(0, 48, 16))
+print(model.evaluate(batches))
+"""
+MASKED_LOSS = {
+    "before": SEQUENCES + "y = random.normal(size=[128, 5, 2]).astype('float32')",
+    "model": "keras.Sequential([keras.Input([5]), layers.Embedding(9, 2, mask_zero=True)])",
+}
+SPECTROGRAM = {
+    "before": "x = (random.normal(size=[8, 128]) * 4.0 ** np.arange(-7, 1)[:, None]).astype('float32')",
+    "model": """keras.Sequential([keras.Input([128]),
+        layers.MelSpectrogram(fft_length=64, sequence_stride=32, num_mel_bins=4, top_db=40)])""",
+    "calls": "model.predict(x, batch_size=8)",
+}
+SUMMED_LOGS = {
+    "before": """
+class Scored(keras.Sequential):
+    def test_step(self, data):
+        errors = tf.reduce_mean((data[1] - self(data[0])) ** 2, 1)
+        return {"error": tf.nn.compute_average_loss(errors, global_batch_size=16)}
+""",
+    "model": "Scored([keras.Input([6]), layers.Dense(2)]); model.distribute_reduction_method = 'sum'",
+    "calls": "model.evaluate(x, y, batch_size=16)",
+}
+STATEFUL = """keras.Sequential([
+    keras.Input(batch_shape=[16, 6]), layers.Reshape([3, 2]), layers.SimpleRNN(2, stateful=True)])"""
 SGD = "keras.optimizers.SGD"
 # Each bug of the suite in Keras 3: a stack that has it, the script, and what `check` says.
 BUGS = {
@@ -59,6 +95,8 @@ BUGS = {
     "dropout_masks_repeat": ("current", {"layers": "layers.Dropout(0.5)"}, "fit repeated-draws"),
     "dropout_seed_aggregation": ("tf2.19-keras3.7", {"layers": "layers.Dropout(0.5)"}, "script raises"),
     "evaluate_first_replica": ("tf2.19-keras3.6", {"calls": "model.evaluate(x, y)"}, "evaluate logs"),
+    "float8_scales_per_replica": ("current", FLOAT8, "fit update"),
+    "generator_batches_lost": ("current", {"calls": GENERATOR}, "evaluate logs"),
     "gradient_accumulation_cond": ("current", {"compile": f"{SGD}(gradient_accumulation_steps=2), 'mse'"}, "fit raises"),
     "loss_scale_misses_overflow": (
         "current",
@@ -69,6 +107,8 @@ BUGS = {
         "fit update",
     ),
     "masked_batchnorm_unsynchronized": ("current", {"before": SEQUENCES, "model": MASKED}, "fit gradient"),
+    "masked_loss_per_replica": ("current", MASKED_LOSS, "fit gradient"),
+    "mel_floor_per_replica": ("current", SPECTROGRAM, "predict outputs"),
     "metric_state_multiplies": ("tf2.19-keras3.9", {}, "fit logs"),
     "moving_mean_first_replica": ("current", {"layers": "layers.BatchNormalization()"}, "fit moving-statistics"),
     "optimizer_built_in_step": (
@@ -80,9 +120,11 @@ BUGS = {
         "fit raises",
     ),
     "predict_on_batch_repeats": ("current", {"calls": "model.predict_on_batch(x[:16])"}, "predict_on_batch outputs"),
+    "reduction_method_ignored": ("current", SUMMED_LOGS, "evaluate logs"),
     "replica_gradients_summed": ("tf2.19-keras3.7", {}, "fit gradient"),
     "scalar_loss_unscaled": ("current", {"compile": "'adam', lambda y, p: keras.ops.mean((y - p) ** 2)"}, "fit gradient"),
     "short_batch_misweighted": ("current", {"rows": 1603}, "fit gradient"),
+    "stateful_rnn_replicas": ("current", {"model": STATEFUL}, "fit raises"),
     "steps_per_execution_placeholder": ("current", {"compile": "'adam', 'mse', steps_per_execution=2"}, "fit raises"),
     "uneven_first_batch": ("current", {"calls": "model.fit(x, y, batch_size=15)"}, "fit raises"),
     "uneven_last_batch_jax": ("current", {"backend": "jax", "calls": "model.predict(x[:33])"}, "predict raises"),
@@ -100,7 +142,17 @@ NAMED = CAVEATS | {
 }
 
 
-@pytest.mark.parametrize("case", BUGS)
+MISSED = {
+    "generator_batches_lost": pytest.mark.xfail(
+        reason="one device loses the same batches, and check does not count the rows that are scored",
+        raises=AssertionError,
+        strict=True,
+    )
+}
+
+
+@runs_check
+@pytest.mark.parametrize("case", [pytest.param(case, marks=MISSED.get(case, ())) for case in BUGS])
 def test_a_bug_of_the_suite(user, case):
     stack, parts, finding = BUGS[case]
     result = check(user, script(**parts), "--stack", stack)
@@ -133,6 +185,7 @@ GUARDS = {
 }  # fmt: skip
 
 
+@runs_check
 @pytest.mark.parametrize("case", GUARDS)
 def test_a_guard_of_the_suite(user, case):
     result = check(user, script(**GUARDS[case]), "--strict", devices="4")
