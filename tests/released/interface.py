@@ -1,4 +1,4 @@
-"""Lists what a checkout offers: commands, flags, variables, plugin options, probe functions, ci/.
+"""Lists what a checkout offers: its commands and flags, and the rest of its public interface.
 
 `python interface.py CHECKOUT`, with that checkout's Python, prints the list as JSON.
 """
@@ -16,20 +16,25 @@ from pathlib import Path
 from unittest import mock
 
 import typer
+import yaml
 from _pytest.config.argparsing import Parser
 
 import replicheck_probe
 from replicheck import pytest_plugin
+from replicheck.catalog.settings import Settings
 from replicheck.cli.app import make_app
 
 
 def interface(checkout):
+    scripts = sorted(path for path in (checkout / "ci").iterdir() if path.is_file())
     return {
         "commands": dict(commands("replicheck", typer.main.get_command(make_app()))),
         "variables": variables(checkout),
         "plugin": plugin_options(),
         "probe": probe_functions(),
-        "ci": {path.name: entry_point(path) for path in sorted((checkout / "ci").iterdir())},
+        "ci": {path.name: entry_point(path) for path in scripts if path.name != "action"},
+        "action": action(checkout),
+        "settings": settings(),
     }
 
 
@@ -95,6 +100,40 @@ def probe_functions():
         ]
         for name in replicheck_probe.__all__
     }
+
+
+def action(checkout):
+    """The inputs and outputs of action.yml. Its script, ci/action, is private."""
+    content = yaml.safe_load((checkout / "action.yml").read_text())
+    inputs = {
+        name: {
+            "required": entry.get("required", False),
+            "takes_value": True,
+            "repeatable": False,
+            "default": entry.get("default"),
+            "choices": None,
+        }
+        for name, entry in content["inputs"].items()
+    }
+    return {"inputs": inputs, "outputs": sorted(content["outputs"])}
+
+
+def settings():
+    """Each key of [tool.replicheck], described as a flag is."""
+    schema = Settings.model_json_schema()
+    keys = {}
+    for key, entry in schema["properties"].items():
+        value = entry.get("anyOf", [entry])[0]  # the other one is null
+        keys[key] = {
+            "required": key in schema.get("required", ()),
+            "takes_value": True,
+            "repeatable": value["type"] == "array",
+            "default": entry.get("default"),
+            "choices": value.get("enum"),
+            "min": value.get("minimum", value.get("exclusiveMinimum")),
+            "max": value.get("maximum", value.get("exclusiveMaximum")),
+        }
+    return keys
 
 
 def entry_point(path):

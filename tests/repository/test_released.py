@@ -1,10 +1,11 @@
-"""What the release wrote still opens, and what it offered is still offered: see released/."""
+"""What each release wrote still opens, and what it offered is still offered: see released/."""
 
 import json
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import tomllib
 from xml.etree import ElementTree
 
@@ -12,19 +13,29 @@ import jsonschema
 import pytest
 
 from replicheck.catalog.case_file import CaseFile
+from replicheck.catalog.settings import find_project
 from replicheck.catalog.stack_folder import StackFile
 from replicheck.catalog.waivers import QuarantineFile, WaiverFile
-from replicheck.model.lock import Lock
+from replicheck.model.lock import Lock, read_lock
 from replicheck.model.outcome import Outcome
 from replicheck.model.stack import host_platform
+from replicheck.provision.archive import Archive, locked_files
+from replicheck.provision.containers import archived_bases
+from replicheck.provision.containers.archived_bases import ArchivedBase
 from replicheck.record.bisect_json import Bisection
+from replicheck.record.check_json import Check
 from replicheck.record.gate_json import Gate
 from replicheck.record.run_json import Run
+from replicheck.record.sweep_json import Sweep
 from samples import ROOT
 
 RELEASED = ROOT / "tests/released"
 STORED = RELEASED / "project"
-INTERFACE = json.loads((RELEASED / "interface.json").read_text())
+SECOND = RELEASED / "c6cee7d"
+INTERFACES = {
+    commit: json.loads((folder / "interface.json").read_text())
+    for commit, folder in (("1b73e67", RELEASED), ("c6cee7d", SECOND))
+}
 UPGRADES = ["gate-blocks", "gate-moved", "gate-approves", "bisect"]
 
 stacks = pytest.mark.stacks
@@ -33,8 +44,17 @@ on_linux_64 = pytest.mark.skipif(host_platform() != "linux-64", reason="`team` h
 
 @pytest.fixture
 def released(project):
-    """A copy of the stored project, whose records name the copy's folder."""
-    shutil.copytree(STORED, project.folder, dirs_exist_ok=True)
+    return copied(STORED, project)
+
+
+@pytest.fixture
+def second(project):
+    return copied(SECOND / "project", project)
+
+
+def copied(stored, project):
+    """A copy of a stored project, whose records name the copy's folder."""
+    shutil.copytree(stored, project.folder, dirs_exist_ok=True)
     for path in (project.folder / "runs").rglob("*"):
         if path.is_file() and b"@PROJECT@" in (text := path.read_bytes()):
             path.write_bytes(text.replace(b"@PROJECT@", bytes(project.folder)))
@@ -67,6 +87,15 @@ def offered():
     return json.loads(json.dumps(listed))
 
 
+def each_of(part):
+    """Each name in that part of each release's interface, with what it then took."""
+    return [
+        pytest.param(name, before, id=f"{commit}-{name}")
+        for commit, interface in INTERFACES.items()
+        for name, before in interface[part].items()
+    ]
+
+
 def assert_takes_as_much(name, before, now):
     assert now["takes_value"] == before["takes_value"], name
     assert now["default"] == before["default"], name
@@ -87,35 +116,53 @@ def assert_has_flags(before, now):
         assert_takes_as_much(flag, before[flag], now[flag])
 
 
-@pytest.mark.parametrize("command", INTERFACE["commands"])
-def test_a_command_takes_what_it_took(offered, command):
-    before, now = INTERFACE["commands"][command], offered["commands"][command]
+@pytest.mark.parametrize(("command", "before"), each_of("commands"))
+def test_a_command_takes_what_it_took(offered, command, before):
+    now = offered["commands"][command]
     assert_has_flags(before["flags"], now["flags"])
     for i, argument in enumerate(before["arguments"]):
         assert_takes_as_much(f"argument {i}", argument, now["arguments"][i])
     assert not any(added["required"] for added in now["arguments"][len(before["arguments"]) :])
 
 
-def test_the_plugin_takes_what_it_took(offered):
-    assert_has_flags(INTERFACE["plugin"], offered["plugin"])
+@pytest.mark.parametrize("commit", INTERFACES)
+def test_the_plugin_takes_what_it_took(offered, commit):
+    assert_has_flags(INTERFACES[commit]["plugin"], offered["plugin"])
 
 
-def test_the_variables_are_still_read(offered):
-    assert set(INTERFACE["variables"]) <= set(offered["variables"])
+@pytest.mark.parametrize("commit", INTERFACES)
+def test_the_variables_are_still_read(offered, commit):
+    assert set(INTERFACES[commit]["variables"]) <= set(offered["variables"])
 
 
-@pytest.mark.parametrize("function", INTERFACE["probe"])
-def test_a_probe_function_takes_what_it_took(offered, function):
-    before, now = INTERFACE["probe"][function], offered["probe"][function]
+def test_the_action_takes_and_gives_what_it_did(offered):
+    before, now = INTERFACES["c6cee7d"]["action"], offered["action"]
+    assert_has_flags(before["inputs"], now["inputs"])
+    assert set(before["outputs"]) <= set(now["outputs"])
+
+
+def test_the_settings_take_what_they_took(offered):
+    assert_has_flags(INTERFACES["c6cee7d"]["settings"], offered["settings"])
+
+
+def test_the_stored_settings_have_every_key_and_each_survives_reading():
+    table = read(SECOND / "project/pyproject.toml")["tool"]["replicheck"]
+    assert table.keys() == INTERFACES["c6cee7d"]["settings"].keys()
+    assert lost(table, find_project(SECOND / "project").settings.model_dump(by_alias=True)) == []
+
+
+@pytest.mark.parametrize(("function", "before"), each_of("probe"))
+def test_a_probe_function_takes_what_it_took(offered, function, before):
+    now = offered["probe"][function]
     assert [(p["name"], p["kind"]) for p in now[: len(before)]] == [
         (p["name"], p["kind"]) for p in before
     ]
     assert sum(p["required"] for p in now) <= sum(p["required"] for p in before)
 
 
-@pytest.mark.parametrize("name", INTERFACE["ci"])
-def test_an_entry_point_takes_what_it_took(offered, name):
-    before, now = INTERFACE["ci"][name], offered["ci"][name]
+@pytest.mark.parametrize(("name", "before"), each_of("ci"))
+def test_an_entry_point_takes_what_it_took(offered, name, before):
+    now = offered["ci"][name]
     assert now["executable"]
     assert set(before["variables"]) <= set(now["variables"])
     assert now.get("usage", "").startswith(before.get("usage", ""))
@@ -127,6 +174,10 @@ def test_an_entry_point_takes_what_it_took(offered, name):
     [
         ("run.json", Run),
         ("outcome.json", Outcome),
+        ("check.json", Check),
+        ("gate.json", Gate),
+        ("sweep.json", Sweep),
+        ("bases/*.json", ArchivedBase),
         ("*.lock.json", Lock),
         ("case.toml", CaseFile),
         ("stack.toml", StackFile),
@@ -135,7 +186,7 @@ def test_an_entry_point_takes_what_it_took(offered, name):
     ],
 )
 def test_every_stored_field_survives_reading(pattern, model):
-    files = list(STORED.rglob(pattern))
+    files = list(RELEASED.rglob(pattern))
     assert files
     for path in files:
         if path.suffix == ".toml":
@@ -314,3 +365,88 @@ def test_the_same_bisect_finds_the_same_boundaries(released):
     files = (result.out / "bisect.json", STORED / "runs/bisect/bisect.json")
     now, before = ([b | {"reason": ""} for b in read(file)["boundaries"]] for file in files)
     assert before and lost(before, now) == []
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize(
+    ("name", "code", "words"),
+    [("check-agrees", 0, "train.py"), ("check-differs", 1, "2.00x"), ("gate", 0, "checkpoint")],
+)
+def test_a_check_or_a_gate_of_scripts_is_reported_in_every_format(second, name, code, words):
+    markdown, html, junit = (
+        second.command("report", f"runs/{name}", "--format", kind)
+        for kind in ("markdown", "html", "junit")
+    )
+    assert {markdown.code, html.code, junit.code} == {code}
+    assert markdown.stdout.startswith("# ")
+    cells = read(second.folder / "runs" / name / "run.json")["cells"]
+    assert all(cell["case"] in html.stdout for cell in cells)
+    assert words in junit.stdout
+
+
+def test_the_archive_is_laid_out_as_it_was():
+    archive = Archive(SECOND / "archive")
+    lock = read_lock(STORED / "stacks/team/linux-64-cpu.lock.json")
+    assert archive.holds(lock)
+    base = archived_bases.find(archive, "released-base:1")
+    files = [*map(archive.path, [*locked_files(lock), base.file]), *archive.folder.glob("*/*.json")]
+    listed = set((archive.folder / "files.txt").read_text().splitlines())
+    assert {str(path.relative_to(archive.folder)) for path in files} == listed - {".lock"}
+
+
+@pytest.mark.medium
+@on_linux_64
+def test_an_archived_stack_is_built_from_the_archive_alone(released):
+    """Only the index is stored, so a build that goes by it misses the files."""
+    shutil.copytree(SECOND / "archive", released.folder / "kept")
+    released.env |= {
+        "REPLICHECK_CACHE": str(released.folder / "cache"),
+        "REPLICHECK_ARCHIVE": "kept",
+    }
+    result = released.command("stacks", "build", "team", "--cases", "cases")
+    assert result.code == 3
+    assert re.search(r"in REPLICHECK_ARCHIVE, \S+/kept/\w{64}/\S+ is missing", result.stderr)
+
+
+@stacks
+@pytest.mark.slow
+def test_the_same_sweep_has_the_same_finding_and_it_is_not_new(second):
+    before = read(SECOND / "project/runs/sweep/sweep.json")
+    _, command, *arguments = shlex.split(before["command"])
+    result = second.stored(command, *arguments, "--no-match", "--since", "runs/sweep")
+    assert result.code == 0, result.stdout
+    now = read(result.out / "sweep.json")["findings"]
+    assert now and [f["signature"] for f in now] == [f["signature"] for f in before["findings"]]
+
+
+@stacks
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "code"), [("check-agrees", 0), ("check-differs", 1)])
+def test_the_same_check_finds_the_same_with_the_stored_settings(second, name, code):
+    def found(check):
+        return check["decision"], {(f["phase"], f["kind"]) for f in check["findings"]}
+
+    result = again(second, name)
+    assert result.code == code, result.stdout
+    before = read(SECOND / "project/runs" / name / "check.json")
+    assert found(read(result.out / "check.json")) == found(before)
+
+
+@stacks
+@pytest.mark.slow
+def test_the_same_gate_compares_the_same_checkpoint(second):
+    def classes(gate):
+        return {(c["case"], c["variant"], c["devices"]): c["class"] for c in gate["changes"]}
+
+    file = second.folder / "pyproject.toml"
+    candidate = file.read_text()
+    file.write_text(candidate.replace("jax==0.12.1", "jax==0.12.0"))
+    git = ["git", "-c", "user.name=team", "-c", "user.email=team@example.org"]
+    for words in ("init --initial-branch main", "add pyproject.toml", "commit --message baseline"):
+        subprocess.run([*git, *words.split()], cwd=second.folder, check=True)
+    file.write_text(candidate)
+    result = again(second, "gate")
+    assert result.code == 0, result.stdout
+    before = classes(read(SECOND / "project/runs/gate/gate.json"))
+    assert ("train.py", "checkpoint", 2) in before
+    assert before.items() <= classes(read(result.out / "gate.json")).items()
