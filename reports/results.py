@@ -1,11 +1,13 @@
-"""Writes results.md: `python reports/results.py FULL_RUN [RUN]...`.
+"""Writes results.md: `python reports/results.py RUN`.
 
-A further run, of cases that were edited after the full one, takes their place.
+The run has the whole matrix, or all cells of some cases. The page then keeps what it says of the
+other cases, which must not have changed since.
 """
 
 import hashlib
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -18,7 +20,6 @@ from replicheck.execute.options import RunOptions
 from replicheck.model.cell import Cell
 from replicheck.model.expectation import SYMPTOMS
 from replicheck.provision.resolver import Resolver
-from replicheck.record import summary
 from replicheck.record.store import Store
 from replicheck.run import selection
 from replicheck.support.grouping import grouped
@@ -28,8 +29,8 @@ INTRODUCTION = """\
 # Which bug lives in which versions
 
 Written by `reports/results.py` from a run of every case on its own stacks, on 1, 2 and 4 devices,
-on {day} ({platform}).{later}
-{summary}.
+on {day}.{later}
+All as expected on virtual CPU devices: {passed} passed, {reproduced} reproduced, {skipped} skipped.
 
 The *tried* columns are what that run saw of each case's repro. *Inferred* is the range that
 `case.toml` expects to fail: releases inside it that are not listed as tried were not run.
@@ -144,27 +145,47 @@ def changed_cases() -> set[str]:
     return {name for name, digest in digests(full_matrix()).items() if then.get(name) != digest}
 
 
-def page(folder: Path, *later: Path) -> str:
-    """The text of results.md, from a full run and any later runs of single cases."""
+def expected_verdict(cell: Cell) -> str:
+    return "skipped" if cell.skip_reason else "reproduced" if cell.symptom else "passed"
+
+
+def _earlier_runs() -> tuple[str, set[str]]:
+    """From the page: the day and platform of its full run, and the cases that ran after that."""
+    found = re.search(r"^on (.*?\))\.(?: .*?: (.*)\.)?$", PAGE.read_text(), re.MULTILINE)
+    if not found:
+        sys.exit(f"{PAGE.name} does not say when its run was; give a run of the whole matrix")
+    return found[1], set(found[2].split(", ") if found[2] else ())
+
+
+def page(folder: Path) -> str:
+    """The text of results.md after this run."""
     run, cells = Store(folder).read(), full_matrix()
-    again: set[str] = set()
-    for rerun in (Store(place).read() for place in later):
-        names = {cell.case for cell in rerun.cells}
-        run.cells = [cell for cell in run.cells if cell.case not in names] + rerun.cells
-        run.references = [r for r in run.references if r.case not in names] + rerun.references
-        again |= names
-    verdicts = {cell.id: cell.verdict for cell in run.cells}
-    if run.own_decision.exit_code or verdicts.keys() != {cell.id for cell in cells}:
-        sys.exit(f"{folder} is not a full run in which all was as expected")
+    names = {cell.case for cell in run.cells}
+    seen = {cell.id: cell.verdict for cell in run.cells}
+    if run.own_decision.exit_code or seen.keys() != {
+        cell.id for cell in cells if cell.workload.name in names
+    }:
+        sys.exit(f"{folder} is not a full run of its cases in which all was as expected")
+    for name, record in (run.cases or {}).items():
+        if record.digest != _cases()[name].case_record().digest:
+            sys.exit(f"{name} was edited after {folder}; run it again")
+    day, again = f"{run.started.date()} ({run.host.platform})", set[str]()
+    if names != _cases().keys():
+        if changed := changed_cases() - names:
+            sys.exit(f"{folder} lacks cases that have changed: {', '.join(sorted(changed))}")
+        day, again = _earlier_runs()
+        again = (again | names) & _cases().keys()
+    # The page is only ever written from runs that were as expected.
+    verdicts = {cell.id: expected_verdict(cell) for cell in cells} | seen
     apart = f" These ran apart from the rest: {', '.join(sorted(again))}." if again else ""
-    facts = {"day": run.started.date(), "platform": run.host.platform, "later": apart}
+    introduction = INTRODUCTION.format(day=day, later=apart, **Counter(verdicts.values()))
     listing = "".join(f"{name} {digest}\n" for name, digest in digests(cells).items())
     return (
-        f"{INTRODUCTION.format(summary=summary.summary(run), **facts)}\n{tables(cells, verdicts)}\n"
+        f"{introduction}\n{tables(cells, verdicts)}\n"
         f"<!-- Each case as it was run. `make test` runs all stacks of one that differs.\n"
         f"{listing}-->\n"
     )
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(*map(Path, sys.argv[1:])))
+    PAGE.write_text(page(Path(sys.argv[1])))

@@ -1,6 +1,7 @@
 """Every case beyond the core ones, for real, and the table of results."""
 
 import itertools
+import re
 
 import pytest
 
@@ -49,7 +50,7 @@ def test_every_case_passes_verify(project, case):
 
 def test_the_table_of_results_is_in_step_with_the_cases():
     cells = results.full_matrix()
-    expected = {cell.id: "reproduced" if cell.symptom else "passed" for cell in cells}
+    expected = {cell.id: results.expected_verdict(cell) for cell in cells}
     assert results.tables(cells, expected) in results.PAGE.read_text(), "run `make results`"
 
 
@@ -74,6 +75,11 @@ def test_an_edited_case_counts_as_changed(tmp_path, monkeypatch):
 
 
 @pytest.mark.stacks
-def test_no_table_is_written_from_part_of_a_run(core_run):
-    with pytest.raises(SystemExit, match="is not a full run"):
+def test_only_a_full_run_of_the_changed_cases_renews_the_table(core_run, core_devices, monkeypatch):
+    monkeypatch.setattr(results, "changed_cases", lambda: {"yolo_loss_concat", "guard_adam"})
+    refusal = "have changed: guard_adam$" if core_devices == "1,2,4" else "is not a full run"
+    with pytest.raises(SystemExit, match=refusal):
         results.page(core_run.out)
+    if core_devices == "1,2,4":
+        monkeypatch.setattr(results, "changed_cases", lambda: {"yolo_loss_concat"})
+        assert re.search("ran apart from the rest: .*yolo_loss_concat", results.page(core_run.out))
