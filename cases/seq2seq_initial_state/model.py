@@ -21,9 +21,10 @@ LEARNING_RATE = 0.5
 def encoder_decoder(decoder_class: Any) -> Any:
     # The default hard_sigmoid takes many more ops, and building the graph is most of a cell's time.
     options = {"return_state": True, "recurrent_activation": "sigmoid"}
+    options.update(kernel_initializer="zeros", recurrent_initializer="zeros")  # they are set below
 
     source = Input((None, TOKENS))
-    _, hidden, cell = LSTM(LATENT, name="encoder", **options)(source)
+    _, hidden, cell = LSTM(LATENT, name="encoder", implementation=2, **options)(source)
 
     prefix = Input((None, TOKENS))
     decoder = decoder_class(LATENT, return_sequences=True, name="decoder", **options)

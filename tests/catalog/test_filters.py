@@ -16,7 +16,8 @@ from replicheck.catalog.filters import matching, with_tags
         (None, None, ["keras==2.2.0"], "seq2seq simplernn yolo"),
         (None, None, ["keras==2.2.3"], "yolo"),
         (None, None, ["keras==3.7.0"], ""),
-        (None, None, ["tensorflow-cpu == 2.22.0"], "bidaf wavenet xmcgan"),
+        (None, None, ["tensorflow-cpu == 2.22.0"], "bidaf seq2seq wavenet xmcgan yolo"),
+        (None, None, ["tensorflow==2.22.0", "keras==3.16.0"], "bidaf wavenet xmcgan"),
         (None, None, ["tensorflow==1.8.0", "keras==2.2.3"], "bidaf wavenet yolo"),
     ],
 )

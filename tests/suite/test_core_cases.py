@@ -95,9 +95,8 @@ def test_the_reported_error_is_raised(core_run, counts, case, packages, type, te
         assert text in cell["outcome"]["message"]
 
 
-@pytest.mark.parametrize("tensorflow", ["1.8.0", "2.22.0"])
-def test_keras_2_2_3_mends_seq2seq(core_run, counts, tensorflow):
-    found = cells(core_run, "seq2seq_initial_state", "repro", keras="2.2.3", tensorflow=tensorflow)
+def test_keras_2_2_3_mends_seq2seq(core_run, counts):
+    found = cells(core_run, "seq2seq_initial_state", "repro", keras="2.2.3")
     assert [cell["verdict"] for cell in found] == ["passed"] * len(counts)
 
 
