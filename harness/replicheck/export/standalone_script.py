@@ -62,7 +62,7 @@ def standalone(case: Case, observed: ObservedCell, symptom: Symptom) -> dict[str
 
 def _keras_bridge(cell: Cell) -> str | None:
     """The source of the probe's bridge, if the stack has an old Keras on TensorFlow 2."""
-    if unmet({"tensorflow": ">=2", "keras": "<2.4"}, cell.stack.packages):
+    if unmet({"tensorflow": ">=2", "keras": "<2.3"}, cell.stack.packages):
         return None
     source = read_source(paths.PROBE / "_frameworks/keras_bridge.py")
     return source.segment(source.tree.body[-1])

@@ -5,7 +5,7 @@
 
 
 def bridge_old_keras() -> None:
-    """Puts back what Python, TensorFlow and h5py have moved since Keras 2.1 to 2.3."""
+    """Puts back what Python, TensorFlow and h5py have moved since Keras 2.1 and 2.2."""
     import collections.abc
     import sys
     import types

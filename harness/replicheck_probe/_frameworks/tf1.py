@@ -164,10 +164,12 @@ class FrameworkAdapter(Adapter):
 
 
 def _has_old_keras() -> bool:
-    """Whether Keras is older than 2.4, which dropped this file. It cannot be imported to ask it."""
+    """Whether Keras is older than 2.3, the first for TensorFlow 2. It cannot yet be imported."""
     keras = importlib.util.find_spec("keras")
-    folders = (keras and keras.submodule_search_locations) or []
-    return any(os.path.exists(os.path.join(f, "backend", "tensorflow_backend.py")) for f in folders)
+    if not (keras and keras.origin and os.path.isfile(keras.origin)):
+        return False
+    with open(keras.origin, "rb") as source:
+        return bool(re.search(rb"__version__ = .2\.[012]\.", source.read()))
 
 
 def _copy(message: Any) -> Any:
