@@ -14,10 +14,11 @@ from replicheck.execute.runtimes.table import RuntimeName
 from replicheck.stacks.archive import archive_stacks
 from replicheck.stacks.build import build_stacks
 from replicheck.stacks.kernels import write_kernel_files
-from replicheck.stacks.lock import write_locks
+from replicheck.stacks.lock import write_base_locks, write_locks
 from replicheck.stacks.prune import prune_stacks
 from replicheck.stacks.status import stack_statuses
 from replicheck.support import paths
+from replicheck.support.errors import BadInput
 from replicheck.support.paths import display_path
 from replicheck.support.text import megabytes
 
@@ -59,11 +60,16 @@ def lock(
         list[str] | None,
         typer.Argument(metavar="[STACK]...", help="Default: the locks that are missing or stale."),
     ] = None,
+    base: Annotated[
+        bool, typer.Option("--base", help="Lock the default base of images again, and no stack.")
+    ] = False,
     cases: flags.CasesFolder = None,
 ) -> None:
     """Solve stack.toml into locks, and write them beside it."""
+    if base and names:
+        raise BadInput("--base: locks no stack; give it without their names")
     has_written = False
-    for path in write_locks(Catalog(cases), names or ()):
+    for path in write_base_locks() if base else write_locks(Catalog(cases), names or ()):
         say(stdout, f"wrote {display_path(path)}")
         has_written = True
     if not has_written:

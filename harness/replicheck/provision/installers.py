@@ -30,8 +30,9 @@ _NOT_INHERITED = re.compile(
     r"PYTHON(PATH|HOME)|GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX)"
     r"|UV_(LOCKED|FROZEN|PROJECT|PROJECT_ENVIRONMENT|WORKING_DIR\w*|NO_EDITABLE)"
 )
-# With no compiler, an old source release builds the same pure Python on every machine.
-NO_COMPILER: Mapping[str, str] = {"CC": "/nonexistent"}
+# With no compiler, an old source release builds the same pure Python on every machine. The seed
+# fixes the order in which an old setuptools writes its metadata.
+NO_COMPILER: Mapping[str, str] = {"CC": "/nonexistent", "PYTHONHASHSEED": "0"}
 
 
 class CallFailed(MachineError):
@@ -54,12 +55,15 @@ def call(
     *,
     check: bool = True,
     variables: Mapping[str, str] = NO_COMPILER,
+    inherits: bool = True,
 ) -> str:
     """Runs a command and returns its output. With `check` it raises CallFailed if that fails.
 
-    `doing` names the step in that message, as in "installing packages".
+    `doing` names the step in that message, as in "installing packages". Unless it `inherits`, the
+    command sees none of the user's variables.
     """
-    environment = {**inherited(), "PYTHONNOUSERSITE": "1", "NO_COLOR": "1", **variables}
+    of_user = inherited() if inherits else {}
+    environment = {**of_user, "PYTHONNOUSERSITE": "1", "NO_COLOR": "1", **variables}
     paths.cache().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         child = subprocess.Popen(
@@ -128,7 +132,7 @@ def conda(doing: str, action: str, request: Mapping[str, object], stop: threadin
     """Runs an action of `provision.conda`, "solve" or "install", as a child process."""
     # In a file: it may hold credentials, and be too long for a command line.
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
-        json.dump({**request, "cache": str(downloads() / "conda")}, file)
+        json.dump({"cache": str(downloads() / "conda"), **request}, file)
         file.flush()
         call(doing, [sys.executable, "-m", "replicheck.provision.conda", action, file.name], stop)
 
@@ -139,14 +143,20 @@ def install_conda(
     final: Path,
     stop: threading.Event,
     archive: Archive | None = None,
+    cache: Path | None = None,
 ) -> None:
-    """Installs conda packages, and removes the libraries that only embedding Python needs."""
+    """Installs conda packages, and removes the libraries that only embedding Python needs.
+
+    `cache` is a folder to unpack them in, in the place of the downloads that all stacks share.
+    """
     entries = [file.model_dump() for file in files]
     if archive:
         for entry, file in zip(entries, files, strict=True):
             entry["archived"] = archive.path(LockedFile.of_conda(file)).as_uri()
     logins = credentials.conda_logins(file.channel_url for file in files if file.channel_url)
     request = {"files": entries, "into": str(into), "final": str(final), "logins": logins}
+    if cache:
+        request["cache"] = str(cache)
     conda("installing the interpreter", "install", request, stop)
     for pattern in _FOR_EMBEDDING:
         for library in list(into.glob(pattern)):

@@ -1,4 +1,4 @@
-"""`stacks lock`: solves each stack.toml into its locks."""
+"""`stacks lock`: solves each stack.toml into its locks, and the default base into its own."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from replicheck.catalog.catalog import Catalog
 from replicheck.model.lock import read_lock, write_lock
 from replicheck.provision import locking
+from replicheck.provision.containers import base_lock
 from replicheck.support import paths
 from replicheck.support.cancellation import Stopped, stop_on_signals
 from replicheck.support.errors import BadInput, MachineError
@@ -34,3 +35,12 @@ def write_locks(catalog: Catalog, names: Sequence[str]) -> Iterator[Path]:
                     f"stopped before {paths.display_path(path)} was written"
                 ) from None
             yield path
+
+
+def write_base_locks() -> Iterator[Path]:
+    """Writes the locks of the default base of images again, with the newest packages."""
+    with stop_on_signals() as stop:
+        try:
+            yield from base_lock.renew(stop)
+        except Stopped:
+            raise MachineError("stopped before the base's lock was written") from None

@@ -1,6 +1,7 @@
 """The docker runtime: a cell is a container of its stack's image."""
 
 import contextlib
+import functools
 import os
 import shutil
 import subprocess
@@ -29,16 +30,25 @@ from replicheck.model.cell import Cell
 from replicheck.model.expectation import DeviceKind
 from replicheck.model.host_check import HostCheck
 from replicheck.model.stack import Stack
-from replicheck.provision import archive, prefix, pruning
+from replicheck.provision import archive, archiving, prefix, pruning
 from replicheck.provision.archive import Archive, Archived
-from replicheck.provision.containers import bases, host_checks, image_pruning, images
+from replicheck.provision.containers import (
+    base_lock,
+    bases,
+    default_base,
+    host_checks,
+    image_pruning,
+    images,
+)
 from replicheck.provision.containers.engine import connect, engine_errors
+from replicheck.provision.containers.loading import use_marker
 from replicheck.provision.containers.orphans import OWNER_LABEL, Owner, remove_orphans
+from replicheck.provision.containers.stack_files import PREFIX
 from replicheck.provision.pruning import is_latest
 from replicheck.support import paths
 from replicheck.support.errors import MachineError
 
-_PYTHON = PurePosixPath(images.PREFIX, "bin/python")
+_PYTHON = PurePosixPath(PREFIX, "bin/python")
 _INSIDE = PurePosixPath("/replicheck")
 
 
@@ -57,6 +67,7 @@ class DockerRuntime(Runtime):
         self._memory = memory
         self._images: dict[str, str] = {}
         self._stack_mounts: dict[str, list[Mount]] = {}
+        self._first_on_default_base: str | None = None
         self._connecting = threading.Lock()
         self._client: DockerClient | None = None
 
@@ -75,18 +86,27 @@ class DockerRuntime(Runtime):
                 base = bases.local_base(self._engine, name, archive.configured())
                 if base and bases.local_image(self._engine, images.image_name(stack, base)):
                     return None
+                of_base = 0 if base or name else self._share_of_default_base(stack)
         except MachineError:
             return None  # `prepare` meets the same error, and reports it
-        return stack.lock.download_size if prefix.needs_building(stack) else 0
+        return of_base + (stack.lock.download_size if prefix.needs_building(stack) else 0)
+
+    def _share_of_default_base(self, stack: Stack) -> int:
+        """The base is downloaded once, so its size counts for the first stack that needs it."""
+        self._first_on_default_base = self._first_on_default_base or stack.name
+        return base_lock.read().download_size if self._first_on_default_base == stack.name else 0
 
     def prepare(self, stack: Stack) -> ImageDetails:
         assert stack.lock
         with engine_errors(f"preparing the image of {stack.name}"):
             remove_orphans(self._engine)
             name = bases.base_name(stack, self._base_image)
+            if name is None:
+                marker = use_marker(default_base.image_name(base_lock.read()))
+                self._held.enter_context(prefix.in_use(marker, stop=self._stop))
             base = bases.obtain_base(self._engine, name, self._stop, archive.configured())
             image = images.image_name(stack, base)
-            self._held.enter_context(prefix.in_use(images.use_marker(image)))
+            self._held.enter_context(prefix.in_use(use_marker(image)))
             self._images[stack.name] = images.build_image(self._engine, stack, base, self._stop)
             self._stack_mounts[stack.name] = images.prefix_volume_mounts(
                 self._engine, image, stack.lock, self._stop
@@ -218,19 +238,25 @@ class DockerRuntime(Runtime):
     def prune(self, keep: Collection[str]) -> list[tuple[str, bool]]:
         with engine_errors("removing images"):
             remove_orphans(self._engine)
-            return list(image_pruning.prune_images(self._engine, keep))
+            is_kept = functools.partial(image_pruning.is_current, locks=keep)
+            return list(image_pruning.prune_images(self._engine, is_kept))
 
     def archive(self, stacks: Sequence[Stack], into: Archive) -> Iterator[Archived]:
         failures = []
         for name in dict.fromkeys(bases.base_name(stack, self._base_image) for stack in stacks):
             try:
-                with engine_errors("copying it"):
-                    archived = bases.add_to_archive(self._engine, name, into, self._stop)
-                yield archived
+                yield self._archive_base(name, into)
             except MachineError as error:
-                failures.append(f"the base {name} could not be archived: {error}")
+                named = name or default_base.NAME
+                failures.append(f"the base {named} could not be archived: {error}")
         if failures:
             raise MachineError("\n".join(failures))
+
+    def _archive_base(self, name: str | None, into: Archive) -> Archived:
+        if name is None:
+            return archiving.add(default_base.NAME, base_lock.read(), into, self._stop)
+        with engine_errors("copying it"):
+            return bases.add_to_archive(self._engine, name, into, self._stop)
 
     def close(self) -> None:
         self._held.close()

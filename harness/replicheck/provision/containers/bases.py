@@ -1,4 +1,7 @@
-"""Pulls or loads the base of a stack's image, and makes sure that its digest never changes."""
+"""Gets the base of a stack's image, and makes sure that the digest of a named one never changes.
+
+A base is named by a stack or by --base-image. The name None stands for the default base.
+"""
 
 import contextlib
 import re
@@ -15,7 +18,7 @@ from docker.utils import parse_repository_tag
 from replicheck.model.stack import Stack
 from replicheck.provision import installers
 from replicheck.provision.archive import Archive, Archived
-from replicheck.provision.containers import archived_bases
+from replicheck.provision.containers import archived_bases, base_lock, default_base
 from replicheck.provision.containers.archived_bases import ArchivedBase
 from replicheck.provision.prefix import lock_file
 from replicheck.support import paths, tomlfile
@@ -28,7 +31,6 @@ RECIPES = paths.BUILT_IN / "docker"
 class _BasesFile(tomlfile.Table):
     """The content of docker/bases.toml."""
 
-    default: str
     digests: dict[str, str]
 
 
@@ -46,12 +48,8 @@ def _bases_file() -> _BasesFile:
     return tomlfile.read(RECIPES / "bases.toml", _BasesFile)
 
 
-def base_name(stack: Stack, override: str | None) -> str:
-    if override:
-        return override
-    if stack.gpu and stack.gpu.base_image:
-        return stack.gpu.base_image
-    return _bases_file().default
+def base_name(stack: Stack, override: str | None) -> str | None:
+    return override or (stack.gpu.base_image if stack.gpu else None)
 
 
 def _first_digest_file(name: str) -> Path:
@@ -90,8 +88,21 @@ def archived_base(archive: Archive | None, name: str) -> ArchivedBase | None:
     return copy if copy and _digests(name)[1] in (None, copy.digest) else None
 
 
-def local_base(client: DockerClient, name: str, archive: Archive | None = None) -> Base | None:
+def _local_default(client: DockerClient) -> Base | None:
+    image = local_image(client, default_base.image_name(base_lock.read()))
+    if image is None:
+        return None
+    # Its layer's digest is the same in every engine, and its id differs with the image store.
+    layer = image.attrs["RootFS"]["Layers"][-1]
+    return Base(default_base.NAME, str(image.id), layer, verified=True)
+
+
+def local_base(
+    client: DockerClient, name: str | None, archive: Archive | None = None
+) -> Base | None:
     """Returns the base if the engine has it. Raises MachineError if its digest has changed."""
+    if name is None:
+        return _local_default(client)
     pinned, wanted = _digests(name)
     image = local_image(client, name) or local_image(client, _by_digest(name, wanted))
     if image is None:
@@ -114,31 +125,36 @@ def local_base(client: DockerClient, name: str, archive: Archive | None = None) 
 
 
 def obtain_base(
-    client: DockerClient, name: str, stop: threading.Event, archive: Archive | None = None
+    client: DockerClient, name: str | None, stop: threading.Event, archive: Archive | None = None
 ) -> Base:
-    """Returns the base. If it is missing, it is loaded from the archive or else pulled.
+    """Returns the base. If it is missing, it is built, loaded from the archive or pulled.
 
     An unpinned digest is saved.
     """
     with file_lock(lock_file("bases"), stop):
         if not (base := local_base(client, name, archive)):
-            if archive and (copy := archived_base(archive, name)):
+            if name is None:
+                lock = base_lock.read()
+                default_base.build(lock, default_base.image_name(lock), archive, stop)
+            elif archive and (copy := archived_base(archive, name)):
                 archived_bases.load(archive, copy, stop)
             else:
                 _pull(name, archive, stop)
             base = local_base(client, name, archive)
         if base is None:
-            raise MachineError(f"the engine was given {name} and does not have it")
+            raise MachineError(
+                f"the engine was given {name or default_base.NAME} and does not have it"
+            )
         if not base.verified:
-            _first_digest_file(name).parent.mkdir(exist_ok=True)
-            paths.write_atomically(_first_digest_file(name), base.digest + "\n")
+            _first_digest_file(base.name).parent.mkdir(exist_ok=True)
+            paths.write_atomically(_first_digest_file(base.name), base.digest + "\n")
     return base
 
 
 def add_to_archive(
     client: DockerClient, name: str, archive: Archive, stop: threading.Event
 ) -> Archived:
-    """Copies the base into the archive, unless an intact copy with its digest is there."""
+    """Copies a named base into the archive, unless an intact copy with its digest is there."""
     copy = None
     with contextlib.suppress(MachineError):  # a damaged entry is written again
         copy = archived_base(archive, name)
@@ -158,10 +174,7 @@ def _pull(name: str, archive: Archive | None, stop: threading.Event) -> None:
             f"pulling {exact}", "provision.containers.transfer", "pull", request, stop
         )
     except MachineError as error:
-        advice = (
-            "On a host that reaches no registry, make a base with "
-            f"`sudo bash {RECIPES / 'make-base'}` and name it with --base-image"
-        )
+        advice = "On a host that reaches no registry, take it from an archive: see docs/stacks.md"
         if archive:
             advice = (
                 f"REPLICHECK_ARCHIVE does not hold {exact}. On a host that has this base, "

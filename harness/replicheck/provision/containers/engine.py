@@ -2,7 +2,8 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import docker
 from docker.errors import APIError, DockerException
@@ -28,3 +29,8 @@ def connect() -> docker.DockerClient:
         raise MachineError("containers need a Linux host; use --runtime local")
     with engine_errors("reaching the Docker engine"):
         return docker.from_env(max_pool_size=_CONNECTIONS, timeout=300)
+
+
+def uses_containerd_store(info: Mapping[str, Any]) -> bool:
+    """Whether containerd stores the images, as it does in a new installation of Docker 29."""
+    return ["driver-type", "io.containerd.snapshotter.v1"] in (info.get("DriverStatus") or ())

@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,17 @@ from replicheck.model.expectation import DeviceKind
 from replicheck.model.host_check import HostCheck
 from replicheck.model.stack import Stack
 from replicheck.provision import archive
-from replicheck.provision.containers import archived_bases, bases, images, storage
+from replicheck.provision.containers import (
+    archived_bases,
+    base_lock,
+    bases,
+    default_base,
+    images,
+    storage,
+)
 from replicheck.provision.containers.engine import connect, engine_errors
 from replicheck.support.errors import MachineError
+from replicheck.support.text import megabytes
 
 
 def check_engine(
@@ -25,17 +34,38 @@ def check_engine(
     if not info:
         return [engine], {}
     checks = [engine, _toolkit(info)] if device_kind == "gpu" else [engine]
-    builds = []
+    builds, base_to_build = [], None
     with contextlib.closing(connect()) as client, engine_errors("asking the engine"):
         names = {tag for image in client.api.images() for tag in image["RepoTags"] or ()}
         for name in dict.fromkeys(bases.base_name(stack, base_image) for stack in stacks):
-            check, base = _base(client, name)
+            check, base = _base(client, name) if name else _default_base(client)
             checks.append(check)
+            if not (name or base or check.status == "fault"):
+                base_to_build = base_lock.read()
             for stack in stacks:
                 is_built = base and images.image_name(stack, base) in names
                 if stack.lock and bases.base_name(stack, base_image) == name and not is_built:
-                    builds.append((stack.lock, base.image_id if base else name))
-    return checks, storage.disk_needs(info, builds, names)
+                    builds.append((stack.lock, base.image_id if base else str(name)))
+        stored = images.stored_layers(client)
+    return checks, storage.disk_needs(info, builds, stored, base_to_build)
+
+
+def _default_base(client: DockerClient) -> tuple[HostCheck, bases.Base | None]:
+    name = default_base.NAME
+    try:
+        if base := bases.local_base(client, None):
+            return HostCheck("base", "ok", f"{name} is in the engine"), base
+        lock, source = base_lock.read(), archive.configured()
+        if source and source.holds(lock):
+            source.verify(lock, threading.Event())
+            return HostCheck("base", "ok", f"{name} is in REPLICHECK_ARCHIVE"), None
+    except MachineError as error:
+        return HostCheck("base", "fault", str(error)), None
+    if source:
+        advice = "A run downloads it. Add it with `replicheck stacks archive --runtime docker`."
+        return HostCheck("base", "note", f"{source.folder} lacks {name}", advice), None
+    size = megabytes(lock.download_size)
+    return HostCheck("base", "ok", f"a run builds {name} from {size} of locked packages"), None
 
 
 def _base(client: DockerClient, name: str) -> tuple[HostCheck, bases.Base | None]:

@@ -1,11 +1,8 @@
 """Builds stack images. An image is a stack's prefix on top of a base image."""
 
 import contextlib
-import hashlib
-import os
-import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 
 from docker import DockerClient
@@ -16,33 +13,27 @@ from docker.types import Mount
 from replicheck.model.lock import Lock
 from replicheck.model.stack import Stack
 from replicheck.provision import installers, prefix
-from replicheck.provision.containers import layers
-from replicheck.provision.containers.bases import RECIPES, Base, local_image
+from replicheck.provision.containers import layers, loading, stack_files
+from replicheck.provision.containers.bases import Base, local_image
+from replicheck.provision.containers.image_tar import NewImage
+from replicheck.provision.containers.layer_tar import FORMAT, Files
+from replicheck.provision.containers.loading import FORMAT_LABEL, LOCK_LABEL, use_marker
 from replicheck.provision.containers.orphans import OWNER_LABEL, Owner
+from replicheck.provision.containers.stack_files import PREFIX
 from replicheck.support import digests, paths
 from replicheck.support.cancellation import file_lock
 
-_RECIPE = RECIPES / "stack.Dockerfile"
-
 REPOSITORY = "replicheck-stack"
-LOCK_LABEL = "replicheck.lock"
 _CACHE_LABEL = "replicheck.cache"
-LAYERS_MARKER = Path("image-layers")  # in use while a build stands on layers that no image has yet
-PREFIX = "/opt/stack"  # as in the recipe
+_LAYERS_LABEL = "replicheck.layers"  # the keys of its shared layers
 
 
 def image_name(stack: Stack, base: Base) -> str:
-    """Returns the image's name, which changes with the base, the lock and the Dockerfile."""
+    """Returns the image's name, which changes with the base, the lock and the layers' format."""
     assert stack.lock
-    inputs = "\n".join((base.image_id, stack.lock.digest, _RECIPE.read_text(encoding="utf-8")))
-    digest = hashlib.sha256(inputs.encode()).hexdigest()[:16]
+    digest = digests.of_data([base.image_id, stack.lock.digest, FORMAT])[:16]
     # Docker is strict about a repository's name, and takes any stack's name in a tag.
     return f"{REPOSITORY}:{stack.name[:100]}-{'gpu' if stack.gpu else 'cpu'}-{digest}"
-
-
-def use_marker(name: str) -> Path:
-    """Returns the path to pass to `prefix.in_use` while a run needs the image."""
-    return Path(f"image-{name.rpartition('-')[2]}")
 
 
 def is_from_this_cache(image: Image) -> bool:
@@ -50,9 +41,10 @@ def is_from_this_cache(image: Image) -> bool:
     return bool(image.labels.get(_CACHE_LABEL) == _cache_id())
 
 
-def remove_unfinished(client: DockerClient) -> None:
-    """Removes the nameless images that this cache's killed builds left. They hold on to layers."""
-    client.images.prune({"dangling": True, "label": f"{_CACHE_LABEL}={_cache_id()}"})
+def stored_layers(client: DockerClient) -> set[str]:
+    """Returns the keys of the shared layers that the engine has."""
+    labels = (image["Labels"] or {} for image in client.api.images(name=REPOSITORY))
+    return {key for of_image in labels for key in of_image.get(_LAYERS_LABEL, "").split()}
 
 
 def _cache_id() -> str:
@@ -65,69 +57,40 @@ def build_image(client: DockerClient, stack: Stack, base: Base, stop: threading.
     name = image_name(stack, base)
     with file_lock(prefix.lock_file(f"{use_marker(name)}.build"), stop):
         if not local_image(client, name):
-            with prefix.use_prefix(stack, stop) as built, prefix.in_use(LAYERS_MARKER, stop=stop):
-                below, shared = _build_layers(client, stack.lock, built, base, stop)
-                rest = (path for path in _paths_in(built) if path not in shared)
-                _build(name, below, built, rest, {LOCK_LABEL: stack.lock.digest}, stop)
+            with prefix.use_prefix(stack, stop) as built:
+                _build(client, name, stack.lock, built, base, stop)
     return str(client.images.get(name).id)
 
 
-def _build_layers(
-    client: DockerClient, lock: Lock, built: Path, base: Base, stop: threading.Event
-) -> tuple[str, set[str]]:
-    """Builds the shared layers that the engine lacks. Returns the top one's id, and their files."""
-    below, contents = base.image_id, ""
-    shared: set[str] = set()
-    planned = layers.shared_layers(lock, base.image_id)
-    for layer, files in zip(planned, layers.files_of(planned, built), strict=True):
-        # The name covers the files too: a stack relies on the layer for exactly these.
-        contents = digests.of_data([contents, files])[:12]
-        name = layer.name_start + contents
-        with file_lock(prefix.lock_file(f"layer-{layer.key}.build"), stop):
-            if not local_image(client, name):
-                folders = {str(folder) for path in files for folder in Path(path).parents}
-                _build(name, below, built, sorted({".", *folders, *files}), {}, stop)
-        below = str(client.images.get(name).id)
-        shared.update(files)
-    return below, shared
-
-
-def _paths_in(built: Path) -> Iterator[str]:
-    """Yields every folder and file of the prefix, relative to it."""
-    yield "."
-    for folder, children, files in os.walk(built, onerror=_raise):
-        place = folder[len(str(built)) + 1 :]
-        yield from (os.path.join(place, name) for name in (*children, *files))
-
-
-def _raise(error: OSError) -> None:
-    raise error
-
-
 def _build(
-    name: str,
-    below: str,
-    built: Path,
-    contents: Iterable[str],
-    labels: dict[str, str],
-    stop: threading.Event,
+    client: DockerClient, name: str, lock: Lock, built: Path, base: Base, stop: threading.Event
 ) -> None:
-    """Builds an image that adds these paths of the prefix to the image `below`."""
-    with tempfile.NamedTemporaryFile(prefix="replicheck-layer-") as listing:
-        members = (os.path.normpath(f"{built.name}/{path}") for path in contents)
-        listing.write(b"\0".join(map(os.fsencode, members)))
-        listing.flush()
-        request = {
-            "recipe": str(_RECIPE),
-            "prefix": str(built),
-            "listing": listing.name,
-            "base": below,
-            "tag": name,
-            "labels": labels | {_CACHE_LABEL: _cache_id()},
-        }
-        installers.module(
-            f"building {name}", "provision.containers.transfer", "build", request, stop
+    shared = layers.shared_layers(lock, base.image_id)
+    with loading.scratch_folder(name, stop) as scratch:
+        files = stack_files.prepare(lock, built, scratch, stop)
+        image = NewImage(
+            name=name,
+            base_id=base.image_id,
+            architecture=client.images.get(base.image_id).attrs["Architecture"],
+            layers=_divided(files, layers.files_of(shared, built)),
+            labels={
+                LOCK_LABEL: lock.digest,
+                FORMAT_LABEL: FORMAT,
+                _CACHE_LABEL: _cache_id(),
+                _LAYERS_LABEL: " ".join(layer.key for layer in shared),
+            },
+            variables=[],
+            created=datetime.now(UTC).isoformat(),
         )
+        loading.load(image, scratch, stop)
+
+
+def _divided(files: Files, shared: list[list[str]]) -> list[Files]:
+    """Returns a layer for each list of the prefix's paths, and a last one with all other files."""
+    rest = dict(files)
+    named = (map(stack_files.in_image, of_layer) for of_layer in shared)
+    below: list[Files] = [{n: rest.pop(n) for n in names if n in rest} for names in named]
+    return [*below, rest]
 
 
 def needs_volume(driver: str, lock: Lock) -> bool:

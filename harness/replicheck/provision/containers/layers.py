@@ -16,8 +16,6 @@ from packaging.utils import canonicalize_name
 from replicheck.model.lock import Lock, PypiRelease
 from replicheck.support import digests
 
-REPOSITORY = "replicheck-layer"
-
 _RECORDS = "lib/python3*/site-packages/*.dist-info/RECORD"
 _LARGE_BYTES = 50 * 10**6
 _MOST_LAYERS = 40  # an image can have about 125, the base's included
@@ -37,12 +35,6 @@ class Layer:
 
     release: PypiRelease
     key: str  # a digest of the base's id, the wheels below, and this wheel
-
-    @property
-    def name_start(self) -> str:
-        """The part of its image's name that is known before the stack is built."""
-        wheel = re.sub(r"[^\w.-]", "_", f"{self.release.name}-{self.release.version}")
-        return f"{REPOSITORY}:{wheel[:90]}-{self.key}-"
 
 
 def shared_layers(lock: Lock, base_id: str) -> list[Layer]:
@@ -64,23 +56,22 @@ def _position(release: PypiRelease) -> tuple[int, int, str]:
     return _CUDA_ORDER.index(part) if is_known else len(_CUDA_ORDER), -release.size, release.name
 
 
-def files_of(layers: Sequence[Layer], prefix: Path) -> list[dict[str, str]]:
-    """Returns each layer's files, as paths in the prefix with the hash that the wheel lists.
+def files_of(layers: Sequence[Layer], prefix: Path) -> list[list[str]]:
+    """Returns each layer's files, as paths in the prefix.
 
     A layer has only files that are the same in every prefix. That leaves out those that the
-    installer writes, those that two wheels bring, and sources, whose bytecode holds their date.
+    installer writes, bytecode, and those that two wheels bring.
     """
-    by_package: dict[str, dict[str, str]] = {}
+    by_package: dict[str, list[str]] = {}
     for record in {path.resolve() for path in prefix.glob(_RECORDS)}:
         place = record.parents[1].relative_to(prefix.resolve())
         rows = filter(None, csv.reader(record.read_text(encoding="utf-8").splitlines()))
         package = canonicalize_name(record.parent.name.partition("-")[0])
-        by_package[package] = {
-            f"{place}/{path}": digest
-            for path, digest, _ in rows
-            if not path.startswith(("../", f"{record.parent.name}/"))
-            and not path.endswith((".py", ".pyc"))
-        }
+        by_package[package] = [
+            f"{place}/{path}"
+            for path, _, _ in rows
+            if not path.startswith(("../", f"{record.parent.name}/")) and not path.endswith(".pyc")
+        ]
     owners = collections.Counter(path for files in by_package.values() for path in files)
-    listed = (by_package.get(canonicalize_name(layer.release.name), {}) for layer in layers)
-    return [{path: files[path] for path in files if owners[path] == 1} for files in listed]
+    listed = (by_package.get(canonicalize_name(layer.release.name), []) for layer in layers)
+    return [[path for path in files if owners[path] == 1] for files in listed]

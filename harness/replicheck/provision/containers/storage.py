@@ -11,6 +11,7 @@ import psutil
 
 from replicheck.model.lock import Lock
 from replicheck.provision.containers import images, layers
+from replicheck.provision.containers.engine import uses_containerd_store
 from replicheck.provision.disk_needs import Package, packages_of, unpacked_size
 
 _CONTAINERD_ROOT = Path("/var/lib/containerd")
@@ -21,39 +22,39 @@ _BUILDS_AT_ONCE = 2
 
 
 def disk_needs(
-    info: Mapping[str, Any], builds: Sequence[tuple[Lock, str]], names: Collection[str]
+    info: Mapping[str, Any],
+    builds: Sequence[tuple[Lock, str]],
+    stored_layers: Collection[str],
+    base: Lock | None = None,
 ) -> dict[Path, int]:
     """Returns the bytes that these images need, by folder. A shared layer counts once.
 
-    `builds` has each one's lock and its base's id, and `names` the images that the engine has.
+    `builds` has each one's lock and its base's id, and `stored_layers` the keys of the shared
+    layers that the engine has. `base` is the default base's lock, if that has to be built too.
     """
-    new_layers: dict[str, list[Package]] = {}
-    volumes = 0
+    new_layers: dict[str, list[Package]] = {base.digest: packages_of(base)} if base else {}
+    volumes, uploads = 0, []
     for lock, base_id in builds:
         shared = layers.shared_layers(lock, base_id)
-        for layer in shared:
-            if not any(name.startswith(layer.name_start) for name in names):
-                new_layers[layer.key] = [layer.release]
+        new = [s for s in shared if s.key not in stored_layers and s.key not in new_layers]
         in_layers = [layer.release for layer in shared]
-        new_layers[lock.digest] = [p for p in packages_of(lock) if p not in in_layers]
+        rest = [package for package in packages_of(lock) if package not in in_layers]
+        sent = [*rest, *(layer.release for layer in new)]
+        uploads.append(unpacked_size(packages_of(lock) if uses_containerd_store(info) else sent))
+        new_layers |= {layer.key: [layer.release] for layer in new}
+        new_layers[lock.digest] = rest
         if images.needs_volume(info["Driver"], lock):
             volumes += unpacked_size(packages_of(lock))
-    sizes = sorted(map(unpacked_size, new_layers.values()))
-    # While it builds a layer, the engine has two more copies: the upload, and a container's.
-    in_progress = sum(sizes[-_BUILDS_AT_ONCE:])
+    # While it loads an image, the engine has one more copy of the layers that it is sent.
+    in_progress = sum(sorted(uploads)[-_BUILDS_AT_ONCE:])
     root = Path(info["DockerRootDir"])
-    needs = {root: volumes + in_progress}
-    stored = sum(sizes) + in_progress
-    if _uses_containerd_store(info):  # it also keeps each layer compressed
+    needs = {root: volumes}
+    stored = sum(map(unpacked_size, new_layers.values())) + in_progress
+    if uses_containerd_store(info):  # it also keeps each layer compressed
         stored += sum(package.size for packages in new_layers.values() for package in packages)
         root = _containerd_root(info)
     needs[root] = needs.get(root, 0) + stored
     return needs
-
-
-def _uses_containerd_store(info: Mapping[str, Any]) -> bool:
-    """Whether containerd stores the images, as it does in a new installation of Docker 29."""
-    return ["driver-type", "io.containerd.snapshotter.v1"] in (info.get("DriverStatus") or ())
 
 
 def _containerd_root(info: Mapping[str, Any]) -> Path:
