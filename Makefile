@@ -44,7 +44,7 @@ bench: $(INSTALLED)  ## about 115 minutes on 2 cores, or 55 with ROUNDS=1, besid
 bench-faults: $(INSTALLED)  ## planted faults; RUNS=1 checks each correct program once, not 5 times
 	$(BIN)/python benchmarks/planted_faults.py $(RUNS)
 
-bench-containers: $(INSTALLED)  ## BASE=IMAGE names a base other than the pinned one
+bench-containers: $(INSTALLED)  ## BASE=IMAGE names a base other than the default one
 	$(BIN)/python benchmarks/containers.py $(BASE)
 
 bench-images: $(INSTALLED)  ## the disk of the GPU images; needs no GPU, and about 75 GB free

@@ -30,7 +30,7 @@ def main(base_image: str | None = None) -> int:
     for name in names:
         below: tuple[object, ...] = ()
         for step in reversed(engine.images.get(name).history()):
-            below = (*below, step["Id"], step["Created"])
+            below = (*below, step["CreatedBy"])  # it is the layer's digest
             stored[below] = step["Size"]
             apart += step["Size"]
     volumes = [v for v in engine.df()["Volumes"] or () if any(n[-16:] in v["Name"] for n in names)]

@@ -16,5 +16,5 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      # As root: the tests make a base image and start a Slurm of their own.
+      # As root: the tests enter network namespaces and start a Slurm of their own.
       - run: sudo .ci/run

@@ -38,7 +38,7 @@ def test_stacks_differ_only_in_their_top_layers():
 
 def test_a_layer_has_only_files_that_are_the_same_in_every_prefix(tmp_path):
     records = {
-        "nvidia_cufft_cu12-1": ["nvidia/fft.so", "nvidia/both.h", "nvidia/a.py", "../../../bin/x"],
+        "nvidia_cufft_cu12-1": ["nvidia/fft.so", "nvidia/both.h", "nvidia/a.pyc", "../../../bin/x"],
         "other-1": ["nvidia/both.h"],
     }
     for package, paths in records.items():
@@ -48,7 +48,7 @@ def test_a_layer_has_only_files_that_are_the_same_in_every_prefix(tmp_path):
         record.write_text(f"{rows}{package}.dist-info/RECORD,,\n")
     (tmp_path / "lib/python3.1").symlink_to("python3.12")  # as conda makes it
     lowest = layers.shared_layers(lock_of("jax"), "base")[:1]
-    assert layers.files_of(lowest, tmp_path) == [{f"{SITE}/nvidia/fft.so": "sha256=h"}]
+    assert layers.files_of(lowest, tmp_path) == [[f"{SITE}/nvidia/fft.so"]]
 
 
 def test_a_shared_layer_is_counted_once_and_one_in_the_engine_not_at_all():
@@ -56,8 +56,8 @@ def test_a_shared_layer_is_counted_once_and_one_in_the_engine_not_at_all():
     (one,) = storage.disk_needs(CLASSIC, builds[:1], []).values()
     (five,) = storage.disk_needs(CLASSIC, builds, []).values()
     assert one < five < 1.3 * one
-    names = [f"{layer.name_start}0" for layer in layers.shared_layers(*builds[0])]
-    (beside_those,) = storage.disk_needs(CLASSIC, builds[1:2], names).values()
+    keys = [layer.key for layer in layers.shared_layers(*builds[0])]
+    (beside_those,) = storage.disk_needs(CLASSIC, builds[1:2], keys).values()
     assert beside_those < one / 5
 
 

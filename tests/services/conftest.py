@@ -1,9 +1,9 @@
 """The Docker engine, the base image, a registry and the browser, for the tests in this folder."""
 
-import os
 import shutil
 import socket
 import subprocess
+import threading
 from dataclasses import dataclass
 
 import pytest
@@ -11,10 +11,11 @@ from docker import DockerClient
 from selenium import webdriver
 
 from projects import lacking
-from replicheck.provision.containers.bases import local_image
+from replicheck.model.stack import host_platform
+from replicheck.provision.containers.bases import obtain_base
 from replicheck.provision.containers.engine import connect
 from replicheck.support.errors import MachineError
-from samples import ROOT, eventually
+from samples import eventually
 
 
 @pytest.fixture(scope="session")
@@ -29,18 +30,15 @@ def engine():
 
 @pytest.fixture(scope="session")
 def base(engine):
-    """The id of the image that docker/make-base makes."""
-    name = "replicheck-base:bookworm"
-    if not local_image(engine, name):
-        if os.getuid() or not shutil.which("debootstrap"):
-            lacking("no base image; make one with `sudo docker/make-base`")
-        subprocess.run([ROOT / "docker/make-base"], check=True)
-    return engine.images.get(name).id
+    """The id of the default base."""
+    if host_platform() != "linux-64":
+        lacking("the default base is locked for linux-64")
+    return obtain_base(engine, None, threading.Event()).image_id
 
 
 @pytest.fixture
 def in_docker(base):
-    return ("--runtime", "docker", "--base-image", base)
+    return ("--runtime", "docker")
 
 
 @pytest.fixture(scope="module")

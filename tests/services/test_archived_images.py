@@ -9,6 +9,7 @@ from local_index import serve
 from made_up_stacks import add_stack, offline
 
 from replicheck.provision.containers import bases, images
+from replicheck.provision.containers.stack_files import PREFIX
 
 pytestmark = [pytest.mark.stacks, pytest.mark.containers]
 
@@ -59,7 +60,7 @@ def test_an_image_builds_with_an_empty_cache_no_base_and_no_network(project, eng
     assert result.code == 0, result.stderr
     assert f"is unverified: it is held to {digest}" in result.stderr
     image = result.stdout.split()[1]
-    command = [f"{images.PREFIX}/bin/python", "-c", f"import one, ssl; print(open({mark!r}).name)"]
+    command = [f"{PREFIX}/bin/python", "-c", f"import one, ssl; print(open({mark!r}).name)"]
     assert (
         engine.containers.run(image, command, network="none", remove=True).decode() == mark + "\n"
     )

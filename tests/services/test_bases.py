@@ -8,7 +8,8 @@ import threading
 import pytest
 
 from replicheck.provision import prefix
-from replicheck.provision.containers import bases, image_pruning, images
+from replicheck.provision.containers import bases, image_pruning
+from replicheck.provision.containers.loading import use_marker
 from replicheck.support.errors import MachineError
 from samples import GUARD, RIGHT
 
@@ -53,19 +54,17 @@ def test_a_digest_given_beforehand_is_verified(engine, repository, tmp_path, mon
     digest = publish(engine, repository)
     publish(engine, repository)
     assert obtain(engine, f"{repository.name}@{digest}").verified
-    (tmp_path / "bases.toml").write_text(
-        f'default = "x"\n[digests]\n"{repository.name}:tag" = "{digest}"'
-    )
+    (tmp_path / "bases.toml").write_text(f'[digests]\n"{repository.name}:tag" = "{digest}"')
     monkeypatch.setattr(bases, "RECIPES", tmp_path)
     base = obtain(engine, f"{repository.name}:tag")
     assert (base.digest, base.verified) == (digest, True)
 
 
-def test_a_base_that_cannot_be_pulled_is_an_error_that_names_the_recipe(project, repository):
+def test_a_base_that_cannot_be_pulled_is_an_error_that_names_the_remedy(project, repository):
     project.case("sample", GUARD, fixed=RIGHT)
     result = project.run("--runtime", "docker", "--base-image", f"{repository.name}:absent")
     assert (result.code, set(result.verdicts.values())) == (3, {"error"})
-    assert "make-base` and name it with --base-image" in result.stdout
+    assert "take it from an archive" in result.stdout
 
 
 def test_no_engine_is_an_error(project):
@@ -93,12 +92,12 @@ def test_an_unverified_base_is_marked_and_its_image_pruned_once_unlocked(project
         built = project.command("stacks", "build", "Tiny", *options, "--base-image", name)
         assert f"The base {name} is unverified: it is held to {base}" in built.stderr
         image = built.stdout.split()[1]
-        ours = engine.images.get(image).labels["replicheck.lock"]
-        others = {i.labels.get("replicheck.lock") for i in engine.images.list()} - {ours}
-        assert list(image_pruning.prune_images(engine, keep={ours, *others})) == []
-        with prefix.in_use(images.use_marker(image)):
-            assert list(image_pruning.prune_images(engine, keep=others)) == [(image, False)]
-        assert list(image_pruning.prune_images(engine, keep=others)) == [(image, True)]
+        ours = engine.images.get(image)
+        assert image_pruning.is_current(ours, {ours.labels["replicheck.lock"]})
+        assert not image_pruning.is_current(ours, {"another lock"})
+        with prefix.in_use(use_marker(image)):
+            assert list(image_pruning.prune_images(engine, lambda i: i != ours)) == [(image, False)]
+        assert list(image_pruning.prune_images(engine, lambda i: i != ours)) == [(image, True)]
         assert bases.local_image(engine, image) is None
         assert not engine.volumes.list(filters={"name": image[-16:]})
     finally:

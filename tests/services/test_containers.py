@@ -76,7 +76,9 @@ def test_an_image_is_built_once_and_recorded(project, engine, base, in_docker):
     assert not (project.folder / "cache/stacks").exists()
     (stack,) = result.record["stacks"].values()
     assert (stack["image"], stack["image_id"]) == (name, built)
-    assert (stack["base_digest"], stack["base_verified"]) == (base, True)
+    (layer,) = engine.images.get(base).attrs["RootFS"]["Layers"]
+    assert (stack["base_image"], stack["base_digest"]) == ("replicheck-base", layer)
+    assert stack["base_verified"] is True
     assert " ".join(in_docker) in result.cell("fixed", 2)["rerun"]
 
 
@@ -105,7 +107,7 @@ def test_the_device_request_holds_just_the_leased_cards(project, base, leftovers
     cell = Cell(catalog.cases()[0], "fixed", catalog.stack("jax", "cpu"), 2, "gpu")
     cards = [f"GPU-simulated-{i}" for i in range(4)]
     with (
-        contextlib.closing(DockerRuntime(stop, base, 2**30)) as runtime,
+        contextlib.closing(DockerRuntime(stop, None, 2**30)) as runtime,
         lease(cards, 1, stop),
         lease(cards, 2, stop) as held,
     ):

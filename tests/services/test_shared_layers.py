@@ -10,11 +10,17 @@ from local_index import serve
 
 from replicheck.provision import prefix
 from replicheck.provision.containers import image_pruning, images
+from replicheck.provision.containers.loading import use_marker
+from replicheck.provision.containers.stack_files import PREFIX
 from samples import GUARD, RIGHT
 
 pytestmark = [pytest.mark.stacks, pytest.mark.containers]
 
-LIST_FILES = "cd $0 && find . -printf '%y %p %l\\n' && find . -type f -exec md5sum {} +"
+# Bytecode and the installers' notes are not copied. The wheels' own files are, unchanged.
+LIST_FILES = (
+    "cd $0 && find . \\( -name __pycache__ -o -name conda-meta -o -name 'replicheck*.json' \\) "
+    "-prune -o -printf '%y %p %l\\n' && find . -path '*/nvidia/*' -type f -exec md5sum {} +"
+)
 
 
 @pytest.fixture
@@ -60,14 +66,7 @@ def own_images(engine):
 
 def prune_own_images(engine):
     """Prunes as `stacks prune` does, but keeps the images that were there before the test."""
-    others = [image for image in engine.images.list() if not images.is_from_this_cache(image)]
-    keep = {image.labels.get(images.LOCK_LABEL) for image in others}
-    return dict(image_pruning.prune_images(engine, keep))
-
-
-def wheels_with_layers(engine):
-    names = (name for image in own_images(engine) for name in image.tags if "-layer:" in name)
-    return sorted(name.partition(":nvidia-")[2].rsplit("-", 2)[0] for name in names)
+    return dict(image_pruning.prune_images(engine, lambda i: not images.is_from_this_cache(i)))
 
 
 def in_cache(project):
@@ -78,6 +77,7 @@ def in_cache(project):
 
 
 def test_images_share_layers_and_old_latest_is_pruned(project, engine, base, in_docker, index):
+    before = images.stored_layers(engine)
     first, second = (night(project, index, v, *in_docker)["image"] for v in ("90", "91"))
     one, two = (engine.images.get(name).attrs["RootFS"]["Layers"] for name in (first, second))
     of_base = len(engine.images.get(base).attrs["RootFS"]["Layers"])
@@ -89,20 +89,20 @@ def test_images_share_layers_and_old_latest_is_pruned(project, engine, base, in_
     (built,) = project.folder.glob("cache/stacks/*-jax91-*")
     on_host = subprocess.check_output(["sh", "-c", LIST_FILES, built])
     in_image = engine.containers.run(
-        second, ["sh", "-c", LIST_FILES, images.PREFIX], user="65534", network="none", remove=True
+        second, ["sh", "-c", LIST_FILES, PREFIX], user="65534", network="none", remove=True
     )
     assert sorted(in_image.splitlines()) == sorted(on_host.splitlines())
 
     third = night(project, index, "92", *in_docker)["image"]
     names = {name for image in own_images(engine) for name in image.tags}
     assert {first, second, third} & names == {second, third}
-    assert wheels_with_layers(engine) == ["cudnn-cu12-91", "cudnn-cu12-92", "cufft-cu12-1"]
+    assert len(images.stored_layers(engine) - before) == 3, "one cuFFT, and two of cuDNN"
     assert in_cache(project) == (["jax91", "jax92"], 2)
 
-    with prefix.in_use(images.use_marker(third)):
+    with prefix.in_use(use_marker(third)):
         pruned = prune_own_images(engine)
     assert (pruned[second], pruned[third]) == (True, False)
-    assert wheels_with_layers(engine) == ["cudnn-cu12-92", "cufft-cu12-1"]
+    assert len(images.stored_layers(engine) - before) == 2
     prune_own_images(engine)
     assert not [i for i in engine.images.list(all=True) if images.is_from_this_cache(i)]
 

@@ -31,8 +31,8 @@ _NOT_INHERITED = re.compile(
     r"|UV_(LOCKED|FROZEN|PROJECT|PROJECT_ENVIRONMENT|WORKING_DIR\w*|NO_EDITABLE)"
 )
 # With no compiler, an old source release builds the same pure Python on every machine. The seed
-# fixes the order in which an old setuptools writes its metadata.
-NO_COMPILER: Mapping[str, str] = {"CC": "/nonexistent", "PYTHONHASHSEED": "0"}
+# and the locale fix how an old setuptools writes its metadata.
+NO_COMPILER: Mapping[str, str] = {"CC": "/nonexistent", "PYTHONHASHSEED": "0", "LC_ALL": "C.UTF-8"}
 
 
 class CallFailed(MachineError):
