@@ -9,6 +9,12 @@ import threading
 import zipfile
 
 
+def hashed(text):
+    """The hash of a file, as a wheel's RECORD has it."""
+    digest = hashlib.sha256(text.encode()).digest()
+    return "sha256=" + base64.urlsafe_b64encode(digest).decode().rstrip("=")
+
+
 class Index:
     def __init__(self, folder, url):
         self.folder = folder
@@ -27,7 +33,7 @@ class Index:
             f"{info}/METADATA": "\n".join(metadata) + "\n",
             f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         }
-        record = "".join(f"{path},,{len(text)}\n" for path, text in files.items())
+        record = "".join(f"{path},{hashed(text)},{len(text)}\n" for path, text in files.items())
         files[f"{info}/RECORD"] = f"{record}{info}/RECORD,,\n"
         wheel = self.folder / name / f"{module}-{version}-py3-none-any.whl"
         wheel.parent.mkdir(exist_ok=True)
