@@ -75,7 +75,7 @@ def test_the_containerd_store_is_on_the_disk_of_the_engines_containerd(tmp_path)
         process.stdout.readline()
         needs = storage.disk_needs(info, builds, [])
         process.communicate(b"\n")
-    assert needs[Path("/elsewhere")] > needs[Path("/docker")] > 0
+    assert needs[Path("/elsewhere")] > needs[Path("/docker")] == 0
     assert sum(needs.values()) > sum(storage.disk_needs(CLASSIC, builds, []).values())
 
 

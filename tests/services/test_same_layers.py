@@ -40,6 +40,7 @@ def index(project):
         shutil.rmtree(folder)
 
 
+@pytest.mark.slow
 def test_two_hosts_build_the_same_layers(project, engine, base, index):
     """The second has an archive for its index, and another path, umask, locale and time."""
     first = project.command("stacks", "build", "same", *FLAGS).stdout.split()[1]

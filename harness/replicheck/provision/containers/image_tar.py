@@ -4,6 +4,7 @@ The engine keeps the layers of such a stream byte for byte. `docker build` would
 with the time of the build and in a form that depends on the storage driver.
 """
 
+import contextlib
 import hashlib
 import json
 import tarfile
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from docker import DockerClient
+from docker.errors import NotFound
 
 from replicheck.provision.containers.layer_tar import END, Files, LayerTar, encoded, padding
 
@@ -45,7 +47,7 @@ def stream(client: DockerClient, image: NewImage, *, is_complete: bool) -> Itera
 
 
 def _members(client: DockerClient, image: NewImage, is_complete: bool) -> Iterator[bytes]:
-    base = client.api.inspect_image(image.base_id) if image.base_id else {}
+    base = client.images.get(image.base_id).attrs if image.base_id else {}
     ids: list[str] = list(base.get("RootFS", {}).get("Layers", ()))
     paths = [f"{number}.tar" for number in range(len(ids))]
     if is_complete and image.base_id:
@@ -69,8 +71,11 @@ def _members(client: DockerClient, image: NewImage, is_complete: bool) -> Iterat
 
 def _stored_layers(client: DockerClient) -> list[list[str]]:
     """Returns the ids of the layers of each image in the engine."""
-    listed = client.api.images(quiet=True)
-    return [client.api.inspect_image(image)["RootFS"].get("Layers", []) for image in listed]
+    stored = []
+    for image in client.api.images(quiet=True):
+        with contextlib.suppress(NotFound):  # it has just been removed
+            stored.append(client.images.get(image).attrs["RootFS"].get("Layers", []))
+    return stored
 
 
 def _config(image: NewImage, base: dict[str, Any], ids: list[str]) -> dict[str, Any]:
