@@ -13,7 +13,9 @@ case "$1" in
     *) exec {python} "$@" ;;
 esac
 """
-_SHELL = "command -v bash >/dev/null && exec bash --noprofile --norc; exec sh"
+# Where /bin/sh is bash, it drops a PS1 that it inherits.
+_SHELL = """export PS1="$CELL_PROMPT"
+command -v bash >/dev/null && exec bash --noprofile --norc; exec sh"""
 
 
 def shell_command(command: Sequence[str]) -> list[str]:
@@ -33,6 +35,6 @@ def for_shell(
     return {
         **variables,
         "PATH": f"{seen_as / 'bin'}:{variables['PATH']}",
-        "PS1": f"({cell.workload.name}, {cell.devices} {cell.device_kind}) $ ",
+        "CELL_PROMPT": f"({cell.workload.name}, {cell.devices} {cell.device_kind}) $ ",
         "TERM": os.environ.get("TERM", "dumb"),
     }
