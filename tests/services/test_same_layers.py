@@ -124,9 +124,8 @@ def test_a_stream_with_every_layer_makes_the_same_image(engine, base, tmp_path):
         with tarfile.open(fileobj=io.BytesIO(short)) as sent:
             assert sent.getnames() == ["2.tar", "config.json", "manifest.json"]
             assert sent.extractfile("config.json").read() in whole
-        assert (
-            engine.containers.run(loaded, "cat /opt/a /opt/b", network="none", remove=True)
-            == b"content" * 2
-        )
+        # It raises unless the status is 0. The engine's log can lose a last line without an end.
+        both = ["sh", "-c", 'test "$(cat /opt/a /opt/b)" = contentcontent']
+        engine.containers.run(loaded, both, network="none", remove=True)
     finally:
         engine.images.remove(image.name)
