@@ -65,6 +65,7 @@ def _unpacked_wheels(release: PypiRelease) -> Iterator[Path]:
         for pattern in (
             f"wheels-v*/{index}/{name}/{release.version}-*",
             f"sdists-v*/{index}/{name}/{release.version}/*/*",
+            f"sdists-v*/{index}/{name}/{release.version}/*/[0-9a-f]*/*",  # built with a setting
         ):
             yield from (path for path in cache.glob(pattern) if path.is_symlink())
 

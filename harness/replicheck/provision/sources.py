@@ -10,6 +10,7 @@ from pathlib import Path
 from replicheck.model.lock import GitRelease, Lock, PypiRelease, Source
 from replicheck.provision import credentials, installers
 from replicheck.provision.archive import Archive
+from replicheck.support import digests
 from replicheck.support.errors import MachineError
 from replicheck.support.grouping import grouped
 
@@ -21,6 +22,10 @@ def install_lock(lock: Lock, python: Path, archive: Archive | None, stop: thread
     target: list[str | Path] = ["--python", python]
     if not lock.project:
         target += installers.build_isolation([file.name for file in lock.conda])
+        # uv keeps a built wheel for each setting. Without this one, a stack would get the wheel
+        # that another stack's setuptools had built, and its files would depend on the cache.
+        tools = digests.of_data([file.sha256 for file in lock.conda])[:16]
+        target.append(f"--config-setting=replicheck-tools={tools}")
     indexes = lock.project.indexes if lock.project else None
     if archive:
         releases = [release.model_copy(update={"source": None}) for release in lock.pypi]
