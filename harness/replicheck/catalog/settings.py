@@ -64,6 +64,7 @@ class Settings(Table):
     rtol: Annotated[Number, Field(gt=0, lt=1)] | None = None
     distribute: StrictBool | None = None
     strict: StrictBool | None = None
+    network: StrictBool | None = None
 
 
 class _Tools(BaseModel, defer_build=True):

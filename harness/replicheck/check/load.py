@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shlex
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,7 +12,9 @@ from replicheck.check.notebook import code_cells
 from replicheck.check.script import Script
 from replicheck.check.script_options import ScriptOptions
 from replicheck.model.workload import SCRIPT
+from replicheck.support import secrets
 from replicheck.support.errors import BadInput
+from replicheck.support.temporary import temporary_folder
 
 
 class ScriptLoader:
@@ -34,6 +35,7 @@ class ScriptLoader:
 
     def load(self, target: str, is_module: bool, arguments: Sequence[str]) -> Script:
         _check_target(target, is_module)
+        secrets.note_arguments(arguments)
         label = self._new_label(target)
         return Script(
             Path.cwd(),
@@ -56,7 +58,7 @@ class ScriptLoader:
             if not os.path.exists(text):
                 words = shlex.split(text) or [text]
         except ValueError as error:
-            raise BadInput(f"--script: {text}: {error}") from None
+            raise BadInput(f"--script: {text.split()[0]}: {error}") from None
         if words[0] != "-m":
             return self.load(words[0], False, words[1:])
         return self.load(words[1] if len(words) > 1 else "", True, words[2:])
@@ -79,8 +81,9 @@ def script_loader(
 
     Their weights and batches are kept in a temporary folder, since a record gets passed around.
     """
-    with tempfile.TemporaryDirectory(prefix="replicheck-replay-") as folder:
-        yield ScriptLoader(options, counts, Path(folder).resolve(), known_cases)
+    with temporary_folder() as folder:
+        (folder / "replays").mkdir()
+        yield ScriptLoader(options, counts, folder / "replays", known_cases)
 
 
 def names_a_script(word: str) -> bool:

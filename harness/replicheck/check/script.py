@@ -14,8 +14,20 @@ from replicheck.judge import hangs, machine_errors, script_verdict
 from replicheck.model.cell import Cell
 from replicheck.model.frameworks import FRAMEWORKS
 from replicheck.model.outcome import Evidence
+from replicheck.model.sandbox import Access
 from replicheck.model.verdict import Judgement
 from replicheck.model.workload import SCRIPT, Workload
+from replicheck.support import secrets
+
+_CACHES_AT_HOME = (".keras", "tensorflow_datasets", ".cache/huggingface", ".cache/kagglehub")
+# The variables that move a cache, each with the cache's place in the folder that it names.
+_CACHE_VARIABLES = {
+    "KERAS_HOME": "",
+    "TFDS_DATA_DIR": "",
+    "HF_HOME": "",
+    "KAGGLEHUB_CACHE": "",
+    "XDG_CACHE_HOME": "huggingface",
+}
 
 
 @dataclass(frozen=True)
@@ -79,11 +91,20 @@ class Script(Workload):
         return self.options.variables()
 
     @property
-    def uses_home(self) -> bool:
-        return True
+    def access(self) -> Access:
+        options = self.options
+        return Access(self._paths, self._dataset_caches, options.network, not options.no_sandbox)
 
     @property
-    def writable_paths(self) -> list[Path]:
+    def _dataset_caches(self) -> list[Path]:
+        caches = [Path.home() / cache for cache in _CACHES_AT_HOME]
+        for name, inside in _CACHE_VARIABLES.items():
+            if value := self.variables.get(name):
+                caches.append(self.folder / os.path.expanduser(value) / inside)
+        return [Path(os.path.abspath(cache)) for cache in caches]
+
+    @property
+    def _paths(self) -> list[Path]:
         """Where it is likely to read and write: its folders, and the paths that it is given."""
         words = [*self.arguments, *(word.partition("=")[2] for word in self.arguments)]
         words += [part for value in self.variables.values() for part in value.split(os.pathsep)]
@@ -147,6 +168,11 @@ class Script(Workload):
 
         return script_verdict.reason_to_stop(cell, evidence, scout)
 
+    def leaves_all_to_replay(self, first: Evidence) -> bool:
+        """In a gate, a later run would have to save the checkpoints that this one never came to."""
+        lacks_saves = first.notes.was_ended and not (self.replay / "checkpoints.json").exists()
+        return first.outcome.kind == "returned" and not (self.tries_checkpoints and lacks_saves)
+
     def with_more_time(self, evidence: Evidence, reference: Evidence) -> "Script | None":
         return (
             replace(self, is_patient=True) if hangs.needs_more_time(evidence, reference) else None
@@ -156,11 +182,11 @@ class Script(Workload):
         counts = self.counts if len(self.counts) > 1 else (1, 2)
         words = ["replicheck", "check", *self._program, *cell.stack.flags]
         words += ["--devices", ",".join(map(str, counts)), *self.options.flags, *flags]
-        return [*words, "--", *self.arguments] if self.arguments else words
+        return [*words, "--", *secrets.hide_in_command(self.arguments)] if self.arguments else words
 
     @property
     def command(self) -> str:
-        return shlex.join([*self._program, *self.arguments])
+        return shlex.join([*self._program, *secrets.hide_in_command(self.arguments)])
 
     @property
     def _program(self) -> list[str]:

@@ -1,17 +1,25 @@
 """The flags that apply to every script of a command."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from replicheck.execute.environment import parse_variables
+from replicheck.support import secrets
 from replicheck.support.errors import BadInput
 
 DEFAULT_STEPS = 5
 DEFAULT_DEADLINE = 600
 
 # They choose the back end, or say where datasets are kept.
-_INHERITED = ("KERAS_BACKEND", "KERAS_HOME", "TFDS_DATA_DIR", "HF_HOME", "XDG_CACHE_HOME")
+_SETTINGS = "KERAS_BACKEND|KERAS_HOME|TFDS_DATA_DIR|HF_HOME|KAGGLEHUB_CACHE|XDG_CACHE_HOME"
+# With these, the user has told a tracker or a hub to send nothing.
+_OFF_SWITCHES = (
+    r"(WANDB|NEPTUNE|COMET|SWANLAB)_MODE|\w+_(OFFLINE|OFFLINE_MODE|DISABLED)|COMET_DISABLE_\w+"
+    r"|\w*(DISABLE|NO)_(TELEMETRY|ANALYTICS)|DO_NOT_TRACK"
+)
+_INHERITED = re.compile(f"{_SETTINGS}|{_OFF_SWITCHES}")
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,8 @@ class ScriptOptions:
     distribute: bool = False
     strict: bool = False
     step: Sequence[str] = ()
+    network: bool = False
+    no_sandbox: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.deadline <= 86400:
@@ -38,15 +48,16 @@ class ScriptOptions:
 
     def variables(self) -> dict[str, str]:
         """The environment variables of `--env`, and the few that a script always inherits."""
-        variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        variables = {name: text for name, text in os.environ.items() if _INHERITED.fullmatch(name)}
         return variables | parse_variables(self.env)
 
     @property
     def flags(self) -> list[str]:
         """What a command needs to have these options again."""
-        words = [word for text in self.env for word in ("--env", text)]
+        words = [word for text in self.env for word in ("--env", secrets.hide_in_variable(text))]
         words += [word for name in self.step for word in ("--step", name)]
         for name in ("steps", "deadline", "rtol"):
             if (value := getattr(self, name)) != getattr(ScriptOptions, name):
                 words += [f"--{name}", f"{value:g}"]
-        return words + [f"--{name}" for name in ("distribute", "strict") if getattr(self, name)]
+        switches = ("distribute", "strict", "network", "no_sandbox")
+        return words + [f"--{name.replace('_', '-')}" for name in switches if getattr(self, name)]

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 import typer
 
 from replicheck.cli.shared import streams
+from replicheck.support import secrets
 from replicheck.support.errors import BadInput, MachineError
 from replicheck.support.text import is_utf8, printable
 
@@ -63,7 +64,7 @@ def main() -> None:
         words = [word for word in sys.argv[1:] if not word.startswith("-")]
         make_app(imported=words[:1])(prog_name="replicheck")
     except (BadInput, MachineError, OSError) as error:
-        print(f"replicheck: {printable(str(error))}", file=sys.stderr)
+        print(f"replicheck: {printable(secrets.hide(str(error)))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 3)
     except Exception as error:
         if isinstance(error, ValueError):

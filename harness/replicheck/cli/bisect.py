@@ -58,6 +58,8 @@ def bisect(
     distribute: flags.Distribute = False,
     strict: flags.Strict = False,
     step: flags.Step = None,
+    network: flags.Network = False,
+    no_sandbox: flags.NoSandbox = False,
     runtime: flags.Runtime = "local",
     device_kind: flags.Kind = "cpu",
     base_image: flags.BaseImage = None,
@@ -71,7 +73,9 @@ def bisect(
     options = RunOptions(runtime, device_kind, base_image, memory, jobs=jobs, out=out, fresh=fresh)
     catalog = Catalog(cases)
     counts = selection.parse_devices(devices, "--devices")
-    of_script = ScriptOptions(env or (), steps, deadline, rtol, distribute, strict, step or ())
+    of_script = ScriptOptions(
+        env or (), steps, deadline, rtol, distribute, strict, step or (), network, no_sandbox
+    )
     with script_loader(of_script, counts) as loader:
         workload: Workload
         if is_module or names_a_script(subject):

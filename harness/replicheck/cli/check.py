@@ -60,6 +60,8 @@ def check(
     distribute: flags.Distribute = False,
     strict: flags.Strict = False,
     step: flags.Step = None,
+    network: flags.Network = False,
+    no_sandbox: flags.NoSandbox = False,
     runtime: flags.Runtime = "local",
     device_kind: flags.Kind = "cpu",
     base_image: flags.BaseImage = None,

@@ -80,6 +80,8 @@ def gate(
     distribute: flags.Distribute = False,
     strict: flags.Strict = False,
     step: flags.Step = None,
+    network: flags.Network = False,
+    no_sandbox: flags.NoSandbox = False,
     sweep: Annotated[
         bool, typer.Option("--sweep", help="Also look for new bugs, and block on those.")
     ] = False,

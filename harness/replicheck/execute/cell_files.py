@@ -1,5 +1,6 @@
 """The files in which a cell's outcome, values and log are stored."""
 
+import json
 import zipfile
 import zlib
 from pathlib import Path
@@ -7,11 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from replicheck.model.outcome import Evidence, Outcome, Values
+from replicheck.support import secrets
 from replicheck.support.paths import display_path, write_atomically
 
 OUTCOME = "outcome.json"
 VALUES = "values.npz"
 LOG = "log.txt"
+# The fields by which an outcome is judged. No script can put a value in one, though a variable
+# that is passed on, such as KERAS_BACKEND, may have the same.
+NOT_TEXT = frozenset(
+    {"kind", "type", "module", "bases", "versions", "framework", "keras", "raised_in", "traits"}
+    | {"id", "method", "at", "phases", "replayed", "milestones", "file", "ended_in", "draws"}
+)
 
 
 class Damaged(Exception):
@@ -46,11 +54,12 @@ def _read(folder: Path) -> Evidence:
 
 
 def write_outcome(outcome: Outcome, folder: Path) -> None:
-    write_atomically(folder / OUTCOME, outcome.model_dump_json(indent=1, exclude_none=True))
+    fields = secrets.hide_in_data(outcome.model_dump(mode="json", exclude_none=True), NOT_TEXT)
+    write_atomically(folder / OUTCOME, json.dumps(fields, indent=1))
 
 
 def write_error(reason: str, folder: Path) -> None:
     """Stores that the cell could not be executed, and why."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / LOG).write_text(f"{reason}\n", encoding="utf-8")
+    (folder / LOG).write_text(f"{secrets.hide(reason)}\n", encoding="utf-8")
     write_outcome(Outcome(kind="error", message=reason), folder)

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from replicheck.gpus.leases import Lease
 from replicheck.model.cell import Cell
 from replicheck.model.versions import unmet
-from replicheck.support import paths
+from replicheck.support import paths, secrets
 from replicheck.support.errors import BadInput
 
 # An old OpenBLAS crashes or miscomputes on a CPU that it does not know, unless told which it is.
@@ -57,6 +57,9 @@ def parse_variables(texts: Iterable[str]) -> dict[str, str]:
         if not given and name not in os.environ:
             raise BadInput(f"--env: {name} is not set; write {name}=VALUE")
         variables[name] = value if given else os.environ[name]
+        secrets.note_passwords_in(variables[name])
+        if not given or secrets.is_secret_name(name):
+            secrets.note(variables[name])
     return variables
 
 
@@ -80,14 +83,12 @@ def environment(
     python: PurePath,
     scratch: PurePath,
     probe: PurePath,
-    home: PurePath | None = None,
     own_packages: PurePath | None = None,
 ) -> dict[str, str]:
     """The cell's environment variables.
 
-    The paths are as the cell sees them. `probe` is a folder that holds the probe alone, and `home`
-    takes the place of the user's home for a workload that uses that. `own_packages` is the folder
-    in which those of the stack's project are built.
+    The paths are as the cell sees them. `probe` is a folder that holds the probe alone, and
+    `own_packages` is the folder in which those of the stack's project are built.
     """
     variables = inherited() | {
         "PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin",
@@ -118,8 +119,8 @@ def environment(
         variables["PYTHONUSERBASE"] = str(own_packages)
         variables["PATH"] = variables["PATH"].replace(":", f":{own_packages / 'bin'}:", 1)
     workload = cell.workload
-    if workload.uses_home:
-        variables["HOME"] = str(home or Path.home())
+    if workload.access:
+        variables["HOME"] = str(Path.home())
     chosen = {**settings.variables, **workload.variables}
     variables |= chosen
     if workload.framework:  # otherwise the script, the user's shell or keras.json chooses

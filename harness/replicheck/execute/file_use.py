@@ -1,17 +1,12 @@
-"""Lists the files that a cell read or wrote, as the kernel reported them to the probe."""
+"""Lists the files that a cell read, as the kernel reported them to the probe."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from replicheck.support import digests
-from replicheck.support.paths import write_atomically
 
-# In the cell's scratch folder.
-READS_LIST, WRITES_LIST = "reads.list", "writes.list"
-# In the cell's folder of the record.
-WRITTEN = "written.json"
+READS_LIST = "reads.list"  # in the cell's scratch folder
 
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 _SHARED_MEMORY = "/dev/shm/"
@@ -69,19 +64,3 @@ def _fingerprint(entry: str) -> str:
     if use == "r" and os.path.isdir(path) and os.access(path, os.R_OK):
         return digests.of_data(sorted(set(os.listdir(path)) - {"__pycache__"}))
     return digests.of_file(path)
-
-
-def keep_written(scratch: Path, folder: Path) -> None:
-    """Stores the paths that the cell wrote, except its scratch folder and its temporary files."""
-    if written := entries(scratch / WRITES_LIST):
-        scratch_prefix = os.path.join(os.path.dirname(written[0][1:]), "")  # as the cell saw it
-        lasting = (entry[1:] for entry in written if entry[0] == "w" or os.path.lexists(entry[1:]))
-        write_atomically(
-            folder / WRITTEN, json.dumps([p for p in lasting if not p.startswith(scratch_prefix)])
-        )
-
-
-def read_written(folder: Path) -> list[str] | None:
-    """The paths that the cell in this folder wrote or removed; None if they are not known."""
-    file = folder / WRITTEN
-    return list(json.loads(file.read_bytes())) if file.exists() else None

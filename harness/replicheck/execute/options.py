@@ -15,6 +15,7 @@ from replicheck.gpus import compatibility
 from replicheck.gpus.inventory import Inventory, read_inventory
 from replicheck.model.cell import Cell
 from replicheck.model.expectation import DeviceKind
+from replicheck.support import secrets
 from replicheck.support.errors import BadInput
 from replicheck.support.thread_pool import default_jobs
 
@@ -90,7 +91,9 @@ class RunOptions:
         words: list[str] = []
         for name in PLACEMENT:
             if name == "env":
-                words += (word for text in self.env for word in ("--env", text))
+                words += (
+                    word for text in self.env for word in ("--env", secrets.hide_in_variable(text))
+                )
             elif (value := getattr(self, name)) != getattr(RunOptions, name):
                 words += [f"--{name.replace('_', '-')}", value]
         return words

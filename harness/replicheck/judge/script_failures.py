@@ -28,6 +28,36 @@ _PACKAGES = {
 
 def own_failure(cell: Cell, evidence: Evidence, reference: Evidence | None = None) -> str | None:
     """How the script failed, where neither the machine nor a deadline too short is to blame."""
+    failure = _failure(cell, evidence, reference)
+    return failure and failure + _what_the_sandbox_stopped(evidence.outcome)
+
+
+def is_stopped_where_one_device_is_not(evidence: Evidence, reference: Evidence) -> bool:
+    """Whether the sandbox refused this run something that the run on one device never asked for."""
+
+    def stopped(run: Evidence) -> set[str]:
+        report = run.outcome.sandbox
+        return {*report.blocked, *report.refused} if report else set()
+
+    return bool(stopped(evidence) - stopped(reference))
+
+
+def _what_the_sandbox_stopped(outcome: Outcome) -> str:
+    report, words = outcome.sandbox, ""
+    if report and report.blocked:
+        words += (
+            f" (it has no network, and could not reach {listed(report.blocked)}: fetch the data "
+            "once yourself, or pass --network)"
+        )
+    for path, why in list(report.refused.items())[-1:] if report else ():
+        words += (
+            f" (its write to {path} was refused, since {why[:1].lower()}{why[1:]}: have it write "
+            "to a file in its working folder, or pass --no-sandbox)"
+        )
+    return words
+
+
+def _failure(cell: Cell, evidence: Evidence, reference: Evidence | None) -> str | None:
     outcome = evidence.outcome
     if outcome.kind == "returned" or _machine_error(cell, evidence):
         return None
@@ -111,7 +141,7 @@ def why_unusable(cell: Cell, evidence: Evidence) -> str | None:
     if problem := _machine_error(cell, evidence):
         return problem
     if outcome.kind == "hung":
-        return f"{describe_failure(outcome)}; raise --deadline"
+        return f"{describe_failure(outcome)}; raise --deadline{_what_the_sandbox_stopped(outcome)}"
     if notes.own_loop and not evidence.recorded:
         return (
             f"trains outside any step that can be checked, at {notes.own_loop}; put that in a "
@@ -126,7 +156,10 @@ def why_unusable(cell: Cell, evidence: Evidence) -> str | None:
                 "captured nothing: no training step was found among its compiled functions "
                 f"({listed(notes.functions)}); name one of them with --step"
             )
-        return "captured nothing: it called no Keras method, no step and no replicheck_probe.record"
+        nothing = (
+            "captured nothing: it called no Keras method, no step and no replicheck_probe.record"
+        )
+        return nothing + _what_the_sandbox_stopped(outcome)
     if outcome.devices_found is None:
         return "never used its devices: it imported neither TensorFlow nor JAX"
     idle = machine_errors.idle_devices(cell, outcome)
@@ -160,7 +193,7 @@ def _how_to_add(module: str, cell: Cell) -> str:
 def _machine_error(cell: Cell, evidence: Evidence) -> str | None:
     """What the machine did wrong. A script may fail before it has any device, by its own fault."""
     if problem := machine_errors.outside_error(evidence):
-        return f"could not be checked: {problem}"
+        return f"could not be checked: {problem}{_what_the_sandbox_stopped(evidence.outcome)}"
     if evidence.outcome.devices_found is None:
         return None
     return machine_errors.wrong_stack_or_devices(cell, evidence.outcome)

@@ -187,6 +187,8 @@ class _ScriptJudge:
                 shown.doubts.append(f"on one device alone, the script {also}")
             if apart := hangs.stalled_elsewhere(self.evidence, alone):
                 shown.doubts.append(apart)
+        elif script_failures.is_stopped_where_one_device_is_not(self.evidence, alone):
+            shown.doubts.insert(0, f"the script {failed}")
         elif self._was_slow_only_once():
             shown.doubts.insert(0, f"the script {failed}, but not in a second run; check it again")
         elif self._hooks_are_to_blame():

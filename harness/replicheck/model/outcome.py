@@ -8,6 +8,7 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from replicheck.model.sandbox import SandboxReport
 from replicheck.model.script_notes import ScriptNotes
 
 Values = Mapping[str, NDArray[Any]]
@@ -43,6 +44,8 @@ class Outcome(BaseModel, frozen=True):
     draws: str | None = Field(None, description="A digest of a reference's random numbers.")
     script: ScriptNotes | None = None
     milestones: Milestones | None = None
+    sandbox: SandboxReport | None = None
+    peak_megabytes: int | None = Field(None, description="The most memory that it held.")
     forked: bool | None = Field(None, description="True if it came from a fork server.")
     self_contained: bool | None = Field(None, description="Only in records of earlier releases.")
     reused: datetime | None = Field(None, description="When it ran, if in an earlier run.")

@@ -95,7 +95,7 @@ class ScriptNotes(BaseModel, frozen=True):
     replayed: str | None = Field(None, description="How the names of its calls' values begin.")
     empty: tuple[str, ...] = Field((), description="The names of dicts that were recorded empty.")
     noise: tuple[float, ...] = Field((), description="The rounding of its recorded values.")
-    written: tuple[str, ...] = Field((), description="Paths that its Python code wrote or removed.")
+    written: tuple[str, ...] = Field((), description="Earlier releases'.")
     step_traits: dict[str, tuple[int, ...]] | None = Field(None, description="Earlier releases'.")
     weight_noise: dict[str, float] | None = Field(None, description="Earlier releases'.")
 

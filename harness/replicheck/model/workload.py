@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from replicheck.model.expectation import Expectation
 from replicheck.model.frameworks import Framework
+from replicheck.model.sandbox import Access
 
 if TYPE_CHECKING:
     from replicheck.model.case_record import CaseRecord
@@ -81,7 +82,7 @@ class Workload(ABC):
         """The keys of request.json that say what to run. The cell sees its folder at `folder`."""
 
     def for_run(self, stack: str, command: str | None) -> Workload:
-        """Itself as it runs on this stack in this command, if its cells run one at a time."""
+        """Itself as it runs on this stack in this command, if it has an `access`."""
         return self
 
     def without_extras(self, evidence: Evidence) -> Workload | None:
@@ -102,22 +103,17 @@ class Workload(ABC):
         return {}
 
     @property
-    def uses_home(self) -> bool:
-        """Whether it gets the user's home, with the dataset caches there, and not an empty one."""
-        return False
-
-    @property
     def read_only_folder(self) -> Path | None:
         """The folder of its code and data, if it only reads there."""
         return None
 
     @property
-    def writable_paths(self) -> Sequence[Path]:
-        """The user's files and folders that it may change.
+    def access(self) -> Access | None:
+        """What it may see and reach, if it runs among the user's files and in the user's home.
 
-        If there are any, its cells run one at a time, and the record lists the files that changed.
+        Its cells then run in a sandbox, and the one with the most devices goes first.
         """
-        return ()
+        return None
 
     @property
     def shared_folder(self) -> Path | None:
@@ -170,8 +166,12 @@ class Workload(ABC):
         return {}
 
     def reason_to_stop(self, cell: Cell, evidence: Evidence, run_control: RunControl) -> str | None:
-        """Why the cells after this first one are not worth running, if they run one at a time."""
+        """Why the cells after this first one are not worth running, if it has an `access`."""
         return None
+
+    def leaves_all_to_replay(self, first: Evidence) -> bool:
+        """Whether the cells after this first one need nothing from each other."""
+        return False
 
     def with_more_time(self, evidence: Evidence, reference: Evidence) -> Workload | None:
         """Itself with no early end, if an execution was ended where it may have hung."""

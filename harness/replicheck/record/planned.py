@@ -13,6 +13,7 @@ from replicheck.model.frameworks import FRAMEWORK_PACKAGES
 from replicheck.model.outcome import Outcome
 from replicheck.model.stack import Stack, host_platform
 from replicheck.record.run_json import CellRecord, Host, Run, StackRecord
+from replicheck.support import secrets
 
 UNFINISHED = "the run ended before this cell did"
 
@@ -28,7 +29,7 @@ def planned_run(
     return Run(
         format=1,
         replicheck=metadata.version("replicheck"),
-        command=shlex.join(command),
+        command=shlex.join(secrets.hide_in_command(command)),
         started=datetime.now(UTC),
         host=Host(
             platform=host_platform(),

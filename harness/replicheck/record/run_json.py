@@ -2,9 +2,9 @@
 
 import json
 from datetime import date, datetime
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PlainSerializer
 
 from replicheck.execute.runtimes.table import ExecutorName, RuntimeName
 from replicheck.gpus.inventory import Card
@@ -14,11 +14,10 @@ from replicheck.model.expectation import MAX_DEVICES, DeviceKind
 from replicheck.model.outcome import Outcome
 from replicheck.model.script_result import ScriptResult
 from replicheck.model.verdict import Verdict
+from replicheck.support import secrets
 
 Command = Literal["run", "check", "gate", "bisect"]
 UNCOUNTED = ("quarantined", "not established")
-# So many of the user's files are looked at for changes. With more, `FileChanges` is not complete.
-MAX_FILES = 300_000
 
 
 class Execution(BaseModel):
@@ -142,7 +141,7 @@ class Request(BaseModel):
     base_image: str | None = None
     memory: str | None = None
     executor: ExecutorName = "local"
-    env: list[str] = []
+    env: list[Annotated[str, PlainSerializer(secrets.hide_in_variable)]] = []
     repeat: int = Field(1, ge=1)
 
 
@@ -156,20 +155,15 @@ class Shard(BaseModel):
 class FileChanges(BaseModel):
     """What a user's script did to files while it was checked."""
 
-    files: dict[str, str] = Field(description="Each path: created, changed, deleted or written.")
-    complete: bool = Field(description="False if its folders held too many files to look at.")
-    unattributed: dict[str, str] | None = Field(
-        None, description="Changes that may be another program's, where the system cannot tell."
+    files: dict[str, str] = Field(description="The changes that stay, such as new downloads.")
+    complete: bool = Field(description="False if the script ran with no sandbox.")
+    discarded: dict[str, str] | None = Field(
+        None, description="Changes that only the script saw: created, changed or deleted."
     )
-    put_back: dict[str, str] | None = Field(
-        None, description="Changes that were undone after each run: created, changed or deleted."
-    )
-    not_put_back: dict[str, str] | None = Field(
-        None, description="Changes that could not be undone: why, and where the original is."
-    )
-    refused: dict[str, str] | None = Field(
-        None, description="Changes that were refused: why the original could not be kept."
-    )
+    refused: dict[str, str] | None = Field(None, description="Why a change was refused.")
+    unattributed: dict[str, str] | None = Field(None, description="Only in records of 0.1.0.")
+    put_back: dict[str, str] | None = Field(None, description="Only in records of 0.1.0.")
+    not_put_back: dict[str, str] | None = Field(None, description="Only in records of 0.1.0.")
 
 
 class Run(BaseModel):

@@ -1,15 +1,15 @@
 """The caveats, and what was not reached, adjusted or changed, for one script of a run."""
 
 from collections.abc import Mapping, Sequence
-from os.path import dirname
 from pathlib import Path
 
+from replicheck.model.sandbox import SandboxReport
 from replicheck.model.script_result import Finding
-from replicheck.record.run_json import MAX_FILES, Run
+from replicheck.record.run_json import FileChanges, Run
 from replicheck.support.grouping import grouped
 from replicheck.support.paths import display_path
 
-_LISTED_FILES = 50
+_LISTED_FILES = 20
 
 
 def notes_by_heading(run: Run, script: str) -> dict[str, list[str]]:
@@ -20,15 +20,15 @@ def notes_by_heading(run: Run, script: str) -> dict[str, list[str]]:
         "Not reached": not_reached(run, script),
         "Adjusted": adjusted(run, script),
     }
+    reports = _sandbox_reports(run, script)
+    blocked = dict.fromkeys(address for report in reports for address in report.blocked)
+    sections["Addresses that it could not reach without --network"] = _first_of(list(blocked))
     if changes := (run.changed_files or {}).get(script):
-        sections["Files that the script changed"] = _files(changes.files, changes.complete)
-        heading = "Files that changed while it ran, perhaps by another program"
-        sections[heading] = _files(changes.unattributed or {}, complete=True)
-        heading = "Files that the script changed, and that were put back"
-        sections[heading] = _files(_without_contents(changes.put_back or {}), complete=True)
-        sections["Files that could not be put back"] = _with_reasons(changes.not_put_back or {})
-        heading = "Changes that were refused, because the original could not be kept"
-        sections[heading] = _with_reasons(changes.refused or {})
+        sections["Changes to files that were discarded"] = _files(changes.discarded or {})
+        sections["Changes to files that were refused"] = _with_reasons(changes.refused or {})
+        sections["Changes to files that stay"] = _files(changes.files)
+        if not changes.complete:
+            sections["Changes to files that stay"].append("any that it made with no sandbox")
     return {heading: lines for heading, lines in sections.items() if lines}
 
 
@@ -62,18 +62,24 @@ def adjusted(run: Run, script: str) -> list[str]:
     return sorted({line for note in notes if note for line in note.adjusted})
 
 
-def _without_contents(files: Mapping[str, str]) -> dict[str, str]:
-    """Lets a new folder stand for what was made in it."""
-    return {path: how for path, how in files.items() if files.get(dirname(path)) != "created"}
+def file_changes(run: Run, script: str) -> FileChanges:
+    """Sums up what the sandboxes of all the script's runs reported."""
+    reports = _sandbox_reports(run, script)
+    return FileChanges(
+        files={path: "created" for report in reports for path in report.kept},
+        complete=all(report.means != "none" for report in reports),
+        discarded={path: how for r in reports for path, how in r.discarded.items()} or None,
+        refused={path: why for r in reports for path, why in r.refused.items()} or None,
+    )
 
 
-def _files(files: Mapping[str, str], complete: bool) -> list[str]:
-    # What was lost comes before what was added.
-    ordered = sorted(files.items(), key=lambda item: item[1] == "created")
-    lines = _first_of([f"{how} {display_path(Path(path))}" for path, how in ordered])
-    if not complete:
-        lines.append(f"there may be others: only {MAX_FILES:,} files were looked at")
-    return lines
+def _sandbox_reports(run: Run, script: str) -> list[SandboxReport]:
+    cells = (cell for cell in (*run.references, *run.cells) if cell.case == script)
+    return [cell.outcome.sandbox for cell in cells if cell.outcome.sandbox]
+
+
+def _files(files: Mapping[str, str]) -> list[str]:
+    return _first_of([f"{how} {display_path(Path(path))}" for path, how in files.items()])
 
 
 def _with_reasons(files: Mapping[str, str]) -> list[str]:

@@ -92,7 +92,7 @@ def resolver_for(request: Request, python: str | None = None) -> Resolver:
 
 
 def _as_requested(options: RunOptions, request: Request) -> RunOptions:
-    return replace(options, **request.model_dump(include={*PLACEMENT, "repeat"}))
+    return replace(options, **{name: getattr(request, name) for name in (*PLACEMENT, "repeat")})
 
 
 def _selected(request: Request, options: RunOptions, progress: Progress) -> RunPlan:
@@ -111,10 +111,11 @@ def _resumed(place: Path, request: Request, options: RunOptions, progress: Progr
     if stored.request is None or stored.made_by != "run":
         raise BadInput(f"--resume: {name} is not from `replicheck run`; use --failed")
     for flag in sorted(request.model_fields_set):
-        now, then = getattr(request, flag), getattr(stored.request, flag)
+        now, then = request.model_dump()[flag], getattr(stored.request, flag)
         if now != then:
             raise BadInput(f"--resume: {name} began with {flag} {then!r}, not {now!r}")
-    options = _as_requested(options, stored.request)
+    given = {"env": request.env} if request.env else {}  # the record has no secret values
+    options = _as_requested(options, stored.request.model_copy(update=given))
     cells = rerun.unfinished(stored, folder, resolver_for(stored.request), options)
     due = {cell.id for cell in cells}
     for reference in stored.references:

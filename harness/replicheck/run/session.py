@@ -12,21 +12,22 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from replicheck.execute import self_test, undo_journals
+from replicheck.execute import self_test
 from replicheck.execute.cell_files import read_evidence
 from replicheck.execute.options import RunOptions
+from replicheck.execute.sandbox import old_originals
 from replicheck.judge.observed_symptom import ObservedCell
 from replicheck.model.cell import Cell, references, stacks_of
 from replicheck.model.stack import Stack
 from replicheck.model.verdict import AS_EXPECTED
 from replicheck.record import summary
 from replicheck.record.run_json import CellRecord, Command, Request, Shard
+from replicheck.record.script_notes import file_changes
 from replicheck.record.store import Store, check_storable, new_run_folder
-from replicheck.run.changed_files import Snapshot, writes_of
-from replicheck.run.one_at_a_time import run_one_at_a_time
 from replicheck.run.runner import Runner
 from replicheck.run.schedule import Schedule
-from replicheck.support import paths
+from replicheck.run.script_runs import ScriptRuns
+from replicheck.support import temporary
 from replicheck.support.cancellation import Stopped, stop_on_signals
 from replicheck.support.errors import MachineError
 from replicheck.support.grouping import grouped
@@ -53,7 +54,6 @@ class Session:
         self._progress = progress
         self._record_fields = record_fields
         self._downloads: Collection[str] = ()  # the stacks that the latest cells have to build
-        self._snapshots: dict[str, Snapshot] = {}
         self._foreground: Future[None] | None = None  # for which it leaves a core
 
     def run(self, cells: Sequence[Cell]) -> None:
@@ -64,11 +64,13 @@ class Session:
                 for line in stack.lock.held_back:
                     self._progress.note(f"{stack.alias or stack.name}: {line}")
         due = [cell for cell in cells if not cell.skip_reason]
-        independent = [cell for cell in due if not cell.workload.writable_paths]
-        writing = [cell for cell in due if cell.workload.writable_paths]
+        independent = [cell for cell in due if not cell.workload.access]
+        of_scripts = [cell for cell in due if cell.workload.access]
         total = sum(not cell.is_reference for cell in due)
         with self._progress.steps("cells ", total, bar=not self.options.show_output) as done:
-            records = itertools.chain(self._in_parallel(independent), self._one_at_a_time(writing))
+            records = itertools.chain(
+                self._in_parallel(independent), self._script_by_script(of_scripts)
+            )
             for record in records:
                 done(f"{record.verdict:10} {record.id}", record.verdict not in AS_EXPECTED)
 
@@ -89,7 +91,7 @@ class Session:
 
     @contextlib.contextmanager
     def meanwhile(self, work: Callable[["Session"], R]) -> Iterator[Future[R]]:
-        """Does `work` on the cores that the block, which runs one cell at a time, leaves free.
+        """Does `work` on the cores that the block, which counts as one cell, leaves free.
 
         Its progress is shown after the block, and it is then waited for. The stacks must be built.
         With one worker it only starts then, as it does on GPUs, which the block may all need.
@@ -151,24 +153,15 @@ class Session:
         results = schedule.results(work, self._build, self._downloads)
         return (record for record in results if record)
 
-    def _one_at_a_time(self, cells: Sequence[Cell]) -> Iterator[CellRecord]:
-        """Runs each workload on each stack in turn, and records the files that it changed."""
+    def _script_by_script(self, cells: Sequence[Cell]) -> Iterator[CellRecord]:
+        """Runs each script on each stack in turn, and records what it did to files."""
         for group in grouped(cells, lambda cell: cell.reference.id).values():
-            workload = group[0].workload
-            if workload.name not in self._snapshots:
-                shared = [workload.shared_folder.parent] if workload.shared_folder else []
-                journals = undo_journals.journals_folder()
-                ignored = (self.store.folder, paths.cache(), journals, *shared)
-                self._snapshots[workload.name] = Snapshot(workload.writable_paths, ignored)
-            try:
+            if due := self.options.runnable(group):
                 with contextlib.suppress(Stopped):
-                    if self.options.runnable(group):
-                        self._build(group[0].stack)
-                    yield from run_one_at_a_time(self._runner, group, self._progress)
-            finally:
-                writes = writes_of(workload.name, self.store.read(), self.store.folder)
-                changes = self._snapshots[workload.name].changes(writes)
-                self.store.update_files(workload.name, changes)
+                    self._build(due[0].stack)
+                    yield from ScriptRuns(self._runner, due, self._progress, self.stop).records()
+            name = group[0].workload.name
+            self.store.update_files(name, file_changes(self.store.read(), name))
 
     def _build(self, stack: Stack) -> None:
         was_tried = stack.name in self._runner.executor.build_failures
@@ -193,7 +186,8 @@ def open_session(
     `kind`, `request` and `shard` go into a new record. A resumed one repeats `lost_references`.
     """
     check_storable(sys.argv[1:])
-    for line in undo_journals.undo_abandoned():
+    temporary.remove_abandoned()
+    for line in old_originals.notices():
         progress.note(line)
     store = Store(new_run_folder(options.out, "--out", options.resume))
     with (

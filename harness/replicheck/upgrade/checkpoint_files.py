@@ -1,5 +1,6 @@
 """Reads what a script's runs left of its checkpoints. The probe's _check/checkpoints/ writes it."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
-from replicheck.execute.cell_files import read_evidence
+from replicheck.execute.cell_files import NOT_TEXT, read_evidence
 from replicheck.judge.error_messages import describe_failure
 from replicheck.model.cell import Cell
 from replicheck.model.outcome import Evidence, Outcome, Values
 from replicheck.model.script_notes import Call, ScriptNotes
-from replicheck.run.one_at_a_time import EXTRAS
+from replicheck.run.script_runs import EXTRAS
+from replicheck.support import secrets
 
 Stage = Literal["load", "predict", "step"]
 
@@ -68,13 +70,13 @@ class Loaded:
 
 def saved_by(cell: Cell) -> list[Saved]:
     file = _shared(cell) / "checkpoints.json"
-    return TypeAdapter(list[Saved]).validate_json(file.read_bytes()) if file.exists() else []
+    return TypeAdapter(list[Saved]).validate_python(_read(file)) if file.exists() else []
 
 
 def saves_of(cell: Cell) -> Saves | None:
     """None if the run crashed, hung or could not be checked before the script's end."""
     file = _results(cell) / "saves.json"
-    return Saves.model_validate_json(file.read_bytes()) if file.exists() else None
+    return Saves.model_validate(_read(file)) if file.exists() else None
 
 
 def loaded_by(cell: Cell, saved: Saved, folder: Path, outcome: Outcome) -> Loaded:
@@ -82,7 +84,7 @@ def loaded_by(cell: Cell, saved: Saved, folder: Path, outcome: Outcome) -> Loade
     file, values = _results(cell) / f"{saved.id}.json", {}
     trial = Trial(problem="the run did not get as far as loading it")
     if file.exists():
-        trial = Trial.model_validate_json(file.read_bytes())
+        trial = Trial.model_validate(_read(file))
     if file.with_suffix(".npz").exists():
         with np.load(file.with_suffix(".npz")) as archive:
             values = {name: archive[f"{name}.npy"] for name in archive.files}
@@ -97,6 +99,10 @@ def loaded_by(cell: Cell, saved: Saved, folder: Path, outcome: Outcome) -> Loade
     notes = ScriptNotes(calls=trial.calls, replayed=trial.replayed)
     own = Outcome(kind="returned", draws=outcome.draws, script=notes)
     return Loaded(trial, Evidence(own, values), failures)
+
+
+def _read(file: Path) -> object:
+    return secrets.hide_in_data(json.loads(file.read_bytes()), NOT_TEXT)
 
 
 def _shared(cell: Cell) -> Path:

@@ -77,17 +77,12 @@ class _ScriptRuns:
         return classify(Sides(before, after, alone, calls.shown, rtol))
 
     def failed_saves(self) -> list[CellChange]:
-        """The script's own saves that raise on the candidate alone, also if it catches that.
-
-        One that raises in any run of the baseline may only have met an earlier run's files.
-        """
+        """The script's own saves that raise on the candidate alone, also if it catches that."""
         found = []
-        of_baseline = filter(None, (self._saves(0, devices) for devices in self.cells))
-        known = {line for saves in of_baseline for line in saves.errors}
         for devices in sorted(self.cells):
             before, after = (self._saves(side, devices) for side in (0, 1))
             for line, error in after.errors.items() if before and after else ():
-                if line not in known:
+                if before and line not in before.errors:
                     saved = checkpoint_files.saved_by(self.cells[devices])
                     files = [f" of {s.name} ({s.format})" for s in saved if s.line == line]
                     what = f"the save{files[0] if len(files) == 1 else ''} at {line}"

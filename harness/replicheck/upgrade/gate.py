@@ -48,8 +48,7 @@ class GateResult:
 def run_gate(plan: GatePlan, progress: Progress) -> GateResult:
     """Runs the scripts and says what they showed, and runs the cases and then any sweeps."""
     scripts = [cell for cell in plan.cells if not isinstance(cell.workload, Case)]
-    built_in = [c for c in plan.cells if isinstance(c.workload, Case) and c.workload.is_built_in]
-    own = [c for c in plan.cells if isinstance(c.workload, Case) and not c.workload.is_built_in]
+    cases = [cell for cell in plan.cells if isinstance(cell.workload, Case)]
     with open_session(plan.options, progress, kind="gate", request=plan.request) as session:
         store = session.store
         # One that is left from another gate would pass for this one's, were this one killed.
@@ -57,12 +56,11 @@ def run_gate(plan: GatePlan, progress: Progress) -> GateResult:
         session.announce(_on(plan.stacks, plan.cells))
         if scripts:
             session.build_for(_on(plan.stacks, scripts))
-            with session.meanwhile(partial(_run_cases, built_in, plan)) as of_built_in:
+            with session.meanwhile(partial(_run_cases, cases, plan)) as of_cases:
                 of_scripts = _run_scripts(scripts, plan.stacks, session, progress)
-            # A team's own cases may read the files that its scripts write.
-            parts = [of_scripts, of_built_in.result(), _run_cases(own, plan, session)]
+            parts = [of_scripts, of_cases.result()]
         else:
-            parts = [_run_cases([*built_in, *own], plan, session)]
+            parts = [_run_cases(cases, plan, session)]
         sweeps = [gate_sweeps.run(sweep, session, progress) for sweep in plan.sweeps]
     compared = Compared(
         pairs=[pair for part in parts for pair in part.pairs],

@@ -1,8 +1,6 @@
 """What the user is told besides the verdict."""
 
-import os
 import re
-import sys
 import traceback
 from typing import Any, Dict, List, Optional, Set, Tuple
 
@@ -10,7 +8,6 @@ from replicheck_probe._check.script_lines import Source, raising_line, raising_s
 from replicheck_probe._runner.exchange import described
 from replicheck_probe._runner.values import Values
 
-_WRITING = os.O_WRONLY | os.O_RDWR
 _MAX_PATHS = 1000
 # The sum that JAX adds by itself to a gradient that is taken inside shard_map.
 _SUM_FROM_GRAD = re.compile(r'shard_map\)?/[^"]*transpose\([^"]*/psum(_invariant|2)')
@@ -40,7 +37,6 @@ class Notes:
         self.raised_in: Optional[str] = None  # the package whose code raised
         self.missing_module: Optional[str] = None
         self._errors: List[Tuple[Dict[str, Any], BaseException]] = []  # of calls
-        self._written: Set[str] = set()
 
     def add_call(self, call_id: str, method: str, line: str) -> Dict[str, Any]:
         """Notes the start of a call of a training API. The driver fills in the rest."""
@@ -70,19 +66,6 @@ class Notes:
         if _SUM_FROM_GRAD.search(hlo):
             self.traits.add("grad-in-shard-map")
 
-    def watch_writes(self, ignored: str) -> None:
-        """Notes where Python code writes, for a system on which the kernel does not tell."""
-
-        def audit(event: str, arguments: Any) -> None:
-            for path in _written_paths(event, arguments):
-                if isinstance(path, (str, bytes, os.PathLike)) and len(self._written) < _MAX_PATHS:
-                    whole = os.path.abspath(os.fsdecode(path))
-                    if not whole.startswith((ignored + os.sep, "/dev/", "/proc/")):
-                        self._written.add(whole.encode("utf-8", "replace").decode("utf-8"))
-
-        if hasattr(sys, "addaudithook"):
-            sys.addaudithook(audit)
-
     def report(self, values: Values) -> Dict[str, Any]:
         trains = any(call["method"].startswith(("fit", "train")) for call in self.calls)
         return {
@@ -106,18 +89,4 @@ class Notes:
             "replayed": values.prefix_of_steps() if self.calls else None,
             "noise": [values.rounding] if values.rounding else [],
             "empty": values.empty[:_MAX_PATHS],
-            "written": sorted(self._written),
         }
-
-
-def _written_paths(event: str, arguments: Any) -> Any:
-    """Returns the paths that an audit event writes, moves or removes."""
-    if event == "open" and arguments[2] & _WRITING:
-        return arguments[:1]
-    if event == "os.remove" and arguments[1] == -1:  # not relative to a folder's descriptor
-        return arguments[:1]
-    if event in ("os.truncate", "shutil.rmtree"):
-        return arguments[:1]
-    if event == "os.rename":
-        return arguments[:2]
-    return ()

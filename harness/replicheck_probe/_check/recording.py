@@ -1,7 +1,9 @@
 """What the first run of a script leaves for the others, so that all start from the same."""
 
+import contextlib
 import json
 import os
+import tempfile
 import zlib
 from typing import Any, Callable, Dict
 
@@ -23,10 +25,7 @@ class Recording:
         """Returns the JSON value of this name, which `make` gives if no run has stored it."""
         path = self._path(name + ".json")
         if not self.has(name):
-            text = json.dumps(make())
-            with open(path + ".draft", "w", encoding="utf-8") as file:
-                file.write(text)
-            os.replace(path + ".draft", path)
+            self._add(path, json.dumps(make()).encode("ascii"))
         with open(path, encoding="utf-8") as file:
             return json.load(file)
 
@@ -40,8 +39,7 @@ class Recording:
             stored["file"] = f"{zlib.crc32(content.data):x}-{content.size}"
             path = self._path(stored["file"])
             if not os.path.exists(path):
-                content.tofile(path + ".draft")
-                os.replace(path + ".draft", path)
+                self._add(path, content.data)
         return stored
 
     def load(self, stored: Stored) -> Any:
@@ -50,6 +48,14 @@ class Recording:
         if "file" not in stored:
             return np.zeros(shape, dtype)
         return np.asarray(np.memmap(self._path(stored["file"]), dtype, "c")).reshape(shape)
+
+    def _add(self, path: str, content: Any) -> None:
+        """Makes the whole file at once. If a run beside this one has made it, that one stays."""
+        with tempfile.NamedTemporaryFile(dir=self._folder, suffix=".draft") as draft:
+            draft.write(content)
+            draft.flush()
+            with contextlib.suppress(FileExistsError):
+                os.link(draft.name, path)
 
     def _path(self, name: str) -> str:
         return os.path.join(self._folder, name)

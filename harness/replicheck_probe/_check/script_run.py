@@ -14,7 +14,6 @@ from replicheck_probe._check.milestones import Milestones
 from replicheck_probe._check.notes import Notes
 from replicheck_probe._check.recording import Recording
 from replicheck_probe._check.script_lines import is_library
-from replicheck_probe._runner import protection
 from replicheck_probe._runner.hook_errors import Unsupported, own_code
 
 if TYPE_CHECKING:
@@ -49,7 +48,6 @@ class ScriptRun:
         self.milestones = Milestones(cell.host)
         self.early_end = EarlyEnd(cell, notes, self.recording)
         self.is_busy = False  # inside a checked call, where a framework may call its own methods
-        self.files_are_protected: Optional[bool] = None
         # For a gate's checkpoints, which are loaded after the script's end:
         self.tries_checkpoints: bool = check["tries_checkpoints"]
         self.checked: List[Any] = []  # the drivers' calls and steps, which can be repeated
@@ -91,11 +89,10 @@ class ScriptRun:
             return False
         return True
 
-    def protect_files(self) -> None:
-        """Has the script's changes to files undone from here on, where the system can."""
-        if self.files_are_protected is None:
-            self.files_are_protected = protection.start(self.cell.host)
-            self.save_progress()
+    def note_training(self) -> None:
+        """Marks the time after which a new file in a dataset cache may be a trained model."""
+        if not self.cell.host.has("training"):
+            self.cell.host.write("training", {})
 
     @contextlib.contextmanager
     def inside(self, note: Note) -> Iterator[None]:
@@ -103,6 +100,7 @@ class ScriptRun:
         with own_code(f"taking over {note['method']}"):
             note["has_ended"], self.is_busy = False, True
             self.calls_made += 1
+            self.note_training()
             self.early_end.enter()
             self.milestones.reach(f"{note['id']} begins")
             self.save_progress(with_values=False)

@@ -13,11 +13,11 @@ from replicheck_probe._check.script_adapter import ScriptAdapter
 from replicheck_probe._check.script_lines import calling_line, calling_source
 from replicheck_probe._check.script_run import ScriptRun
 from replicheck_probe._frameworks.adapter import OnFound
-from replicheck_probe._runner import protection
 from replicheck_probe._runner.hook_errors import Unsupported
 from replicheck_probe._runner.import_hooks import after_import
 from replicheck_probe._runner.values import Refused
 from replicheck_probe._runner.workload import Workload
+from replicheck_probe._sandbox import plan, python_calls
 
 if TYPE_CHECKING:
     from replicheck_probe._runner.cell import Cell
@@ -53,17 +53,16 @@ class ScriptWorkload(Workload):
         """Runs it as `python SCRIPT` or `python -m MODULE` would, in the user's working folder."""
         check, host = self._check, self.cell.host
         os.chdir(check["folder"])
-        kernel_lists_writes = host.has("writes.list") and os.path.getsize(host.path("writes.list"))
-        if not kernel_lists_writes:
-            self._notes.watch_writes(ignored=host.folder)
+        if host.has(plan.FILE):
+            python_calls.report_names_looked_up(host)
         sys.argv = [check["target"], *check["arguments"]]
         try:
             return self._run_program()
         except Exception as error:
             self._notes.look_at_error(error)
             self._run.early_end.note_failure()
-            if "keras" in sys.modules:
-                protection.start(host)  # so that the next run begins as this one did
+            if host.has(plan.FILE):
+                python_calls.report_if_refused(host, error)
             raise
 
     def _run_program(self) -> Any:
@@ -82,6 +81,7 @@ class ScriptWorkload(Workload):
         if not self._notes.runs_whole and any(call.get("name") for call in self._notes.calls):
             problem = "it records values after its steps were cut short; import replicheck_probe"
             self.cell.end("error", Unsupported(f"{problem} before it trains"))
+        self._run.note_training()
         self._run.milestones.reach(f"record at {calling_line()}")
         if self._run.explains:
             self._notes.sources[f"record {name}"] = calling_source()

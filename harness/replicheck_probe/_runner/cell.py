@@ -156,6 +156,7 @@ class Cell:
 
     def _report(self, kind: str, error: Optional[BaseException]) -> Dict[str, Any]:
         report: Dict[str, Any] = {"kind": kind, "cpu_clock": time.process_time()}
+        report["peak_megabytes"] = _peak_megabytes()
         if error is not None:
             report.update(described(error))
         if self.adapter and kind != "error":
@@ -186,6 +187,13 @@ def _workload_of(cell: Cell) -> Workload:
     if "sweep" in cell.request:
         return SweepWorkload(cell)
     return ScriptWorkload(cell) if cell.request["check"] else CaseWorkload(cell)
+
+
+def _peak_megabytes() -> int:
+    """The most memory that this process has held, and that of its largest child that has ended."""
+    parts = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    peak = sum(resource.getrusage(part).ru_maxrss for part in parts)
+    return peak >> (20 if sys.platform == "darwin" else 10)
 
 
 def _use_batch_scheduling() -> None:

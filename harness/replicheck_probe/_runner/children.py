@@ -1,13 +1,12 @@
-"""Finds, inspects and ends the processes that a cell started, even those that left its session."""
+"""Finds and ends the processes that a cell started, even those that left its session."""
 
 import contextlib
 import ctypes
 import os
 import signal
-import stat
 import sys
 import time
-from typing import Collection, Dict, Iterator, List, Set
+from typing import Collection, Dict, List
 
 _PR_SET_CHILD_SUBREAPER = 36
 _ROUNDS = 200  # a process may fork while it is being killed
@@ -32,32 +31,6 @@ def kill_children(spared: Collection[int] = ()) -> None:
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, os.WNOHANG)
         time.sleep(0.01)
-
-
-def inodes_open_for_writing() -> Set[int]:
-    """The files to which a descendant can write without opening them. Raises if one hides that."""
-    by_parent = _children_by_parent()
-    inodes: Set[int] = set()
-    pending = list(by_parent.get(os.getpid(), ()))
-    while pending:
-        pid = pending.pop()
-        pending += by_parent.pop(pid, ())
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
-            inodes.update(_writable_inodes(pid))
-    return inodes
-
-
-def _writable_inodes(pid: int) -> Iterator[int]:
-    with open(f"/proc/{pid}/maps", "rb") as file:
-        mappings = [line.split() for line in file]
-    if not mappings:
-        return  # a zombie
-    yield from (int(fields[4]) for fields in mappings if fields[1].endswith(b"s"))  # shared
-    for number in os.listdir(f"/proc/{pid}/fd"):
-        link = f"/proc/{pid}/fd/{number}"
-        with contextlib.suppress(FileNotFoundError):
-            if os.lstat(link).st_mode & stat.S_IWUSR:
-                yield os.stat(link).st_ino
 
 
 def _children_by_parent() -> Dict[int, List[int]]:

@@ -10,13 +10,12 @@ progress.json of a user's script: what is known so far, in case it hangs or cras
 milestones.json  of a user's script: how far it has come, and when
 values.npz    what the script recorded
 report.json   how it ended; written last
-reads.list    if the host made it: the paths that the cell reads (see file_watch.py)
-writes.list   the same, for those that it writes
+reads.list    if the host made it: the paths that the cell reads (see read_list.py)
 imports.list  the same, for the modules that it imports (see imports.py)
 features.json the same, for what a user's script uses (see features.py)
-journal.json  if the host made it: where to keep the originals of the files that the cell changes
-protect       the cell asks for its changes to be undone (see protection.py)
-protected     its parent answers that they will be
+sandbox.json  of a user's script: what it may write and reach (see _sandbox/)
+sandbox.log   what it wrote, and what it was refused
+training      of a user's script: made at its first checked call or recorded value
 keys          with --pdb: a named pipe that carries what the user types
 paused.json   the debugger has stopped the cell, and no deadline counts any more
 
@@ -27,12 +26,11 @@ import json
 import os
 import re
 import signal
+import sys
 import threading
 from typing import Any, Callable, Dict, Optional
 
 from replicheck_probe._runner import children
-
-PROTECT, PROTECTED = "protect", "protected"
 
 # TensorFlow says what went wrong after pages of tracebacks.
 _MESSAGE_HEAD, _MESSAGE_TAIL = 16000, 4000
@@ -43,6 +41,7 @@ class Exchange:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        self._is_orphaned = False
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
@@ -59,7 +58,7 @@ class Exchange:
             json.dump(content, file)
         os.replace(self.path(name + ".draft"), self.path(name))
 
-    def end_with_host(self, last_step: Optional[Callable[[], None]] = None) -> None:
+    def end_with_host(self, last_step: Optional[Callable[[], None]] = None) -> threading.Thread:
         """Starts a thread that kills this process, its group and its children if the host dies.
 
         The thread waits on the lifeline pipe, which closes even if the host gets SIGKILL.
@@ -72,22 +71,26 @@ class Exchange:
 
         def wait() -> None:
             os.read(lifeline, 1)
+            self._is_orphaned = True
             children.kill_children()
             try:
                 if last_step:
                     last_step()
-                elif self.has(PROTECTED):  # the group has the parent, which has files to put back
+                elif self.has("sandbox.json") and sys.platform == "linux":
+                    # The group has the parent, which has the script's private files to remove.
                     os.kill(os.getpid(), signal.SIGKILL)
             finally:
                 os.killpg(0, signal.SIGKILL)
 
-        threading.Thread(target=wait, name="replicheck-lifeline", daemon=True).start()
+        thread = threading.Thread(target=wait, name="replicheck-lifeline", daemon=True)
+        thread.start()
+        return thread
 
     def host_has_died(self) -> bool:
         try:
             lifeline = os.open(self.path("lifeline"), os.O_RDONLY | os.O_NONBLOCK)
         except FileNotFoundError:
-            return False  # the script has removed it
+            return self._is_orphaned  # or else the script has removed it
         try:
             return not os.read(lifeline, 1)
         except BlockingIOError:

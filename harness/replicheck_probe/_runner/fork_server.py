@@ -19,7 +19,7 @@ import tempfile
 import traceback
 from typing import Any, Dict, List, NoReturn
 
-from replicheck_probe._runner import cell, children, imports, multiprocess, parent
+from replicheck_probe._runner import cell, children, imports, multiprocess, parent, read_list
 from replicheck_probe._runner.exchange import Exchange
 from replicheck_probe._runner.forked import status_of
 
@@ -96,7 +96,7 @@ class Server:
                 os.close(descriptor)
             _enter_cell_folder(request["folder"], request["variables"])
             exchange = Exchange(request["folder"])
-            if exchange.has("reads.list"):  # otherwise this server does the parent's job
+            if exchange.has(read_list.FILE):  # otherwise this server does the parent's job
                 parent.fork(exchange)
             multiprocess.run(request["folder"], may_fork=True)
         except BaseException:

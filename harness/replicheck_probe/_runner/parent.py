@@ -1,6 +1,6 @@
 """A parent process for a cell. It outlives the cell, to end what the cell left running.
 
-It also watches the cell's use of files, and keeps their originals, if the host asks for that.
+It also traces the cell, if the host asks for a sandbox or for a list of the files that it reads.
 """
 
 import contextlib
@@ -8,42 +8,49 @@ import os
 import resource
 import signal
 import sys
-from typing import NoReturn
+from typing import NoReturn, Union
 
-from replicheck_probe._runner import children
+from replicheck_probe._runner import children, read_list
 from replicheck_probe._runner.exchange import Exchange
-from replicheck_probe._runner.file_watch import FileWatch
 from replicheck_probe._runner.forked import exit_status
-from replicheck_probe._runner.originals import Keeper
+from replicheck_probe._runner.read_list import ReadList
+from replicheck_probe._sandbox import macos, plan
+from replicheck_probe._sandbox.linux import Sandbox
 
 
 def fork(exchange: Exchange) -> None:
     """Forks, and returns only in the child. The parent waits, and ends with the same status."""
     if sys.platform != "linux":
+        if exchange.has(plan.FILE):
+            macos.enter(exchange)
         return
     children.adopt_orphans()
-    watch = FileWatch.if_wanted(exchange)
-    pid = os.fork()
+    watcher: Union[Sandbox, ReadList, None] = None
+    if exchange.has(plan.FILE):
+        watcher = Sandbox(exchange)
+    elif exchange.has(read_list.FILE):
+        watcher = ReadList(exchange)
+    pid = watcher.tracer.fork() if watcher else os.fork()
     if not pid:
-        if watch:
-            watch.start_in_child()
+        if watcher:
+            watcher.start_in_child()
         return
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # in a shell, the cell gets its own
     signal.signal(signal.SIGUSR1, lambda number, _: os.kill(pid, number))
-    keeper = Keeper.if_wanted(exchange) if watch else None
-    if keeper:
-        keeper.start()
     # The cell cannot, while native code holds its interpreter.
-    exchange.end_with_host(keeper.undo if keeper else None)
-    if watch:
-        watch.start_in_parent(keeper)
+    ending = exchange.end_with_host(watcher.clean_up if watcher else None)
     try:
-        status = os.waitpid(pid, 0)[1]
-    finally:  # if the host has died, the lifeline's thread may have waited for the cell first
+        status = watcher.tracer.serve(pid, watcher.handle) if watcher else os.waitpid(pid, 0)[1]
+    except Exception as error:
+        failure = f"replicheck's own code failed while tracing the cell ({error!r})"
+        if not exchange.host_has_died():
+            exchange.write("report.json", {"kind": "error", "message": failure})
+        status = 1 << 8
+    finally:
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-        children.kill_children()
-        if keeper and exchange.host_has_died():
-            keeper.undo()
+        if exchange.host_has_died():
+            ending.join()
+    children.kill_children()
     end_with(exit_status(status))
 
 

@@ -110,7 +110,7 @@ Env = Annotated[
     typer.Option(
         metavar="NAME[=VALUE]",
         help="Set a variable for the script, or pass it on. "
-        "A value given here is stored in the record.",
+        "A value given here is stored in the record, unless NAME says that it is a secret.",
     ),
 ]
 Steps = Annotated[
@@ -133,6 +133,21 @@ Step = Annotated[
     list[str] | None,
     typer.Option(
         metavar="NAME", help="Check only the function of this name as a loop's step. Repeatable."
+    ),
+]
+Network = Annotated[
+    bool,
+    typer.Option(
+        "--network/--no-network",
+        show_default=False,
+        help="Let the script use the network, and keep its new downloads in the dataset caches.",
+    ),
+]
+NoSandbox = Annotated[
+    bool,
+    typer.Option(
+        "--no-sandbox",
+        help="Run the script unprotected: it changes your real files, and has the network.",
     ),
 ]
 Strict = Annotated[

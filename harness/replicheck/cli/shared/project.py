@@ -23,7 +23,7 @@ from replicheck.support.errors import BadInput
 T = TypeVar("T")
 
 _DEFAULT_BRANCHES = ("origin/HEAD", "main", "origin/main", "master", "origin/master")
-_SCRIPT_FLAGS = ("env", "steps", "deadline", "rtol", "distribute", "strict", "step")
+_SCRIPT_FLAGS = ("env", "steps", "deadline", "rtol", "distribute", "strict", "step", "network")
 # A reference's revision, its path, and its extras and pins.
 _REFERENCE = re.compile(r"([^:]+:(?=\.\.?/))?(.*?)(\[.*|\+[\w.-]+\s*==.*)?", re.DOTALL)
 
@@ -70,6 +70,7 @@ class Choices:
 
     def script_options(self) -> ScriptOptions:
         chosen = {name: self.pick(name, self._context.params[name]) for name in _SCRIPT_FLAGS}
+        chosen["no_sandbox"] = self._context.params["no_sandbox"]  # no file may switch it off
         return ScriptOptions(**{name: v for name, v in chosen.items() if v is not None})
 
     def scripts(self, loader: ScriptLoader) -> list[Script]:

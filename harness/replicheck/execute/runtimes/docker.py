@@ -25,6 +25,7 @@ from replicheck.execute.runtimes.docker_mounts import (
     workload_mounts,
 )
 from replicheck.execute.runtimes.shell_environment import for_shell, shell_command
+from replicheck.execute.sandbox.session import SCRATCH_IN_A_CONTAINER
 from replicheck.gpus.leases import Lease
 from replicheck.model.cell import Cell
 from replicheck.model.expectation import DeviceKind
@@ -170,17 +171,17 @@ class DockerRuntime(Runtime):
     ) -> Container:
         """Makes the cell's container without starting it. With `shell`, it runs that command."""
         own_folder = _INSIDE / "cases" / cell.workload.name
-        inside, probe = _INSIDE / "cell", _INSIDE / "probe"
+        inside, probe = SCRATCH_IN_A_CONTAINER, _INSIDE / "probe"
         write_request(cell, self._settings, scratch, own_folder)
-        of_workload = workload_mounts(cell.workload, own_folder, scratch, inside / "home")
+        of_workload = workload_mounts(cell.workload, own_folder, scratch)
         own = None
         if build := self._own_build(cell):
             own = build.folder
             of_workload += own_package_mounts([own, *build.roots], cell.workload)
-        variables = environment(
-            cell, lease, self._settings, _PYTHON, inside, probe, inside / "home", own
-        )
-        if "NCCL_SOCKET_IFNAME" in variables:  # the host's interface does not exist in there
+        variables = environment(cell, lease, self._settings, _PYTHON, inside, probe, own)
+        access = cell.workload.access
+        has_network = bool(access and (access.network or not access.has_sandbox))
+        if "NCCL_SOCKET_IFNAME" in variables and not has_network:  # it lacks the host's interface
             variables["NCCL_SOCKET_IFNAME"] = "lo"
         # A vendor's base asks for every card, and an engine may be set up to grant that.
         variables["NVIDIA_VISIBLE_DEVICES"] = ",".join(lease.uuids) or "void"
@@ -216,7 +217,7 @@ class DockerRuntime(Runtime):
                 Mount(str(inside), str(scratch), "bind"),
             ],
             user=f"{os.getuid()}:{os.getgid()}",
-            network_mode="none",
+            network_mode="host" if has_network else "none",
             hostname="localhost",  # JAX's ranks find one another by resolving it
             mem_limit=self._memory,
             memswap_limit=self._memory,

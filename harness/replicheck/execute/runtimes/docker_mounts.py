@@ -4,38 +4,46 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
+import psutil
 from docker.types import Mount
 
-from replicheck.execute import undo_journals
 from replicheck.execute.environment import kernel_cache
+from replicheck.execute.sandbox.session import canary_folder
 from replicheck.model.workload import Workload
 
-_DATASET_CACHES = (".keras", "tensorflow_datasets", ".cache/huggingface", ".cache/kagglehub")
 _NCCL_FILES = ("NCCL_CONF_FILE", "NCCL_TOPO_FILE", "NCCL_GRAPH_FILE")
 
 
-def workload_mounts(
-    workload: Workload, own_folder: PurePosixPath, scratch: Path, home: PurePosixPath
-) -> list[Mount]:
-    """Mounts its code and the dataset caches, and its writable paths and journal as on the host."""
-    mounts = [Mount(str(path), str(path), "bind") for path in workload.writable_paths]
-    if journal := undo_journals.limit_to_mounts(scratch, workload.writable_paths):
-        mounts.append(Mount(str(journal), str(journal), "bind"))
+def workload_mounts(workload: Workload, own_folder: PurePosixPath, scratch: Path) -> list[Mount]:
+    """Mounts a case's folder, or what a script may see, under the host's paths."""
     if workload.read_only_folder:
-        mounts += _read_only_mounts(workload.read_only_folder, own_folder)
-    for cache in _DATASET_CACHES:
-        if workload.uses_home and (Path.home() / cache).is_dir():
-            (scratch / "home" / cache).mkdir(parents=True)  # or the engine would, as root
-            mounts.append(Mount(str(home / cache), str(Path.home() / cache), "bind"))
-    return mounts
+        return _read_only_mounts(workload.read_only_folder, own_folder)
+    canary, shared = canary_folder(scratch), workload.shared_folder
+    paths = [*_paths_of(workload), *filter(None, [canary])]
+    # The engine leaves a mount below a read-only one writable.
+    below = (Path(disk.mountpoint) for disk in psutil.disk_partitions(all=True))
+    paths += [
+        place
+        for place in below
+        if any(parent in paths for parent in place.parents) and os.path.exists(place)
+    ]
+    mounts = [
+        Mount(str(path), str(path), "bind", read_only=bool(canary)) for path in sorted(set(paths))
+    ]
+    return [*mounts, Mount(str(shared), str(shared), "bind")] if shared else mounts
+
+
+def _paths_of(workload: Workload) -> list[Path]:
+    access = workload.access
+    return [*access.paths, *filter(Path.is_dir, access.dataset_caches)] if access else []
 
 
 def own_package_mounts(folders: Sequence[Path], workload: Workload) -> list[Mount]:
-    """Mounts a project's packages as on the host, unless the workload has them to write to."""
+    """Mounts a project's packages as on the host, unless they are among a script's own paths."""
     return [
         Mount(str(folder), str(folder), "bind", read_only=True)
         for folder in folders
-        if not any(folder.is_relative_to(path) for path in workload.writable_paths)
+        if not any(folder.is_relative_to(path) for path in _paths_of(workload))
     ]
 
 

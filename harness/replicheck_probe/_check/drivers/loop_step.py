@@ -48,7 +48,6 @@ class LoopStep(abc.ABC):
         run.remember(self)
         run.notes.runs_whole = run.early_end.is_off
         if not run.early_end.is_off:
-            run.protect_files()
             run.notes.adjusted.add("a loop's steps: after the first few, the last result again")
 
     @abc.abstractmethod
@@ -85,10 +84,6 @@ class LoopStep(abc.ABC):
         is_checked = (self.is_first and is_due) or note["count"] == 1
         is_checked |= not run.is_watched and note["count"] <= usual  # one of these has failed
         if not (is_checked or run.early_end.is_off):
-            if trains and not run.files_are_protected:
-                run.early_end.end_here(
-                    f"what follows {note['name']}(), as this system cannot undo changes to files"
-                )
             if trains:
                 run.early_end.skip_call(f"further calls of {note['name']}()", may_be_last)
             if trains and not is_new and self.can_return(self._results[shapes]):

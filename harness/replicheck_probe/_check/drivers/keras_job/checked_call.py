@@ -69,8 +69,6 @@ class CheckedCall:
             self._note_model()
             self.rates.pin_schedules()
             kept, dropped = steps.split_callbacks(self.given.get("callbacks"))
-            if not self.job.run.files_are_protected:
-                kept, dropped = [], kept + dropped
             if dropped:
                 names = ", ".join(sorted({type(callback).__name__ for callback in dropped}))
                 self.job.notes.adjusted.add(f"callbacks: dropped ({names})")

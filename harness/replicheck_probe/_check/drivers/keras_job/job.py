@@ -13,7 +13,6 @@ from replicheck_probe._check.drivers.keras_job.checked_call import CheckedCall
 from replicheck_probe._check.drivers.keras_job.distribution import Distribution
 from replicheck_probe._check.drivers.keras_job.instruments import Instruments, shared_instruments
 from replicheck_probe._check.drivers.keras_job.model_state import ModelState
-from replicheck_probe._check.drivers.keras_job.one_pass import TRAINING
 from replicheck_probe._check.script_lines import calling_line, calling_source
 from replicheck_probe._check.script_run import COMPARED, ScriptRun
 from replicheck_probe._runner.hook_errors import Unsupported, own_code
@@ -66,10 +65,6 @@ class Job:
             return call.run()
 
         self._results[key] = self._checked(method, line, key[2:], model, run)
-        if method in TRAINING and not self.run.files_are_protected:
-            self.run.early_end.end_here(
-                f"what follows {method} at {line}, as this system cannot undo changes to files"
-            )
         return self._results[key] if method == "fit" else copy.deepcopy(self._results[key])
 
     def save(self, real: Any, model: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -170,7 +165,6 @@ class Job:
             version = getattr(keras, "__version__", None) or sys.modules["tensorflow"].__version__
             self.notes.keras = re.sub(r"-tf$", "", version)
         self._instruments = shared_instruments(backend, self.run)
-        self.run.protect_files()
         self.notes.adjusted.add("each Keras call: cut to a few batches, and fit to one epoch")
 
     def _set_state(self, note: Dict[str, Any], model: Any) -> None:
