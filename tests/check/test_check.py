@@ -296,17 +296,20 @@ def test_a_script_keeps_its_surroundings_and_its_changes_are_listed(user, runtim
     flags = ["--stack", "jax", "--devices", "2", "--env", "TOKEN=a=b", "--env", "PASSED", *runtime]
     result = user.stored("check", "-m", "team.job", *flags, "--", "--name", "two words")
     assert result.code == 0, result.stdout
-    changed = result.record["changed_files"]["team.job"]["files"]
+    changed = result.record["changed_files"]["team.job"]["discarded"]
     wanted = {"doomed.txt": "deleted", "new.txt": "created", "old.txt": "changed"}
     assert changed == {str(user.folder / name): how for name, how in wanted.items()}
-    assert "deleted doomed.txt" in result.stdout
+    assert ("deleted doomed.txt" in result.stdout, (user.folder / "doomed.txt").exists()) == (
+        True,
+        True,
+    )
     assert result.cell("script", 2)["rerun"].endswith(" -- --name 'two words'")
 
 
 @stacks
 def test_a_write_far_from_the_working_folder_is_listed(project, tmp_path_factory):
     far = tmp_path_factory.mktemp("far") / "log"
-    assert f"written {far}" in on_jax(project, f"open({str(far)!r}, 'w').close(){RIGHT}").stdout
+    assert f"created {far}" in on_jax(project, f"open({str(far)!r}, 'w').close(){RIGHT}").stdout
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,9 @@
 """`check` is green only on evidence, blames the right party, and gives only advice that fits."""
 
-import threading
-
 import pytest
 from test_check import on_jax, reason, write
 
-from samples import GUARD, RIGHT, SUMMED, eventually
+from samples import GUARD, RIGHT, SUMMED
 
 pytestmark = pytest.mark.stacks
 slow = pytest.mark.slow
@@ -175,26 +173,6 @@ def test_a_doubled_gradient_names_the_case_only_with_its_cause(project, source, 
     assert (result.code, result.cell("script", 2).get("matches")) == (1, matches)
 
 
-def test_what_others_change_meanwhile_is_not_the_scripts_doing(project):
-    started, notes = project.folder / "started", project.folder / "notes.txt"
-    notes.write_text("before")
-
-    def edit():
-        eventually(started.exists)
-        notes.write_text("edited meanwhile")
-        (project.folder / "output.txt").write_text("as from a redirection")
-
-    editor = threading.Thread(target=edit)
-    editor.start()
-    native = "import ctypes, os\nctypes.CDLL(None).creat(b'started', 0o644)\n"
-    result = on_jax(project, f"{native}os.system('echo > from_child'){RIGHT}")
-    editor.join()
-    assert result.record["changed_files"]["step.py"] == {
-        "files": {str(project.folder / name): "created" for name in ("from_child", "started")},
-        "complete": True,
-    }
-
-
 OWN_LOG = """
 real = Net.train_step
 def train_step(self, state, data):
@@ -208,12 +186,3 @@ Net.compile = lambda self, *given, real=Net.compile: real(self, *given, metrics=
 def test_a_log_is_compared_under_any_name(project):
     result = on_keras(project, OWN_LOG, "--steps", "1")
     assert (result.code, "step 0: the logged error is 2.00x" in reason(result, 2)) == (1, True)
-
-
-def test_without_the_kernels_list_only_pythons_writes_are_the_scripts(project):
-    """As on a system that has no seccomp."""
-    unasked = "from replicheck.execute import file_use as f; f.ask_for = lambda *_: None"
-    project.program = ["-c", f"{unasked}; import replicheck.__main__ as m; m.main()"]
-    result = on_jax(project, f"import os\nopen('own', 'w')\nos.system('touch other'){RIGHT}")
-    assert "Files that the script changed:\n  created own\n" in result.stdout
-    assert "perhaps by another program:\n  created other\n" in result.stdout

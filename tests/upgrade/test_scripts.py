@@ -173,7 +173,7 @@ def test_each_of_orbaxs_ways_agrees(project):
     assert result.code == 0
     assert [c["reason"].split()[0] for c in own] == ["managed", "params", "tree", "checkpoint_40"]
     assert all("the next step (train_step()" in change["reason"] for change in own)
-    assert "put back: `created managed`\n" in result.stdout
+    assert "were discarded: `created managed`" in result.stdout
 
 
 @slow
@@ -188,8 +188,8 @@ def test_a_tree_that_loads_with_other_values_blocks(project):
 
 
 @slow
-def test_a_save_that_meets_an_earlier_runs_files_is_no_regression(project):
+def test_a_save_never_meets_an_earlier_runs_files(project):
     save = "import os, orbax.checkpoint as o; o.PyTreeCheckpointer().save(os.getcwd() + '/t', [w])"
-    write(project.folder, {"a.py": RIGHT + save})  # with no step, its files are not put back
+    write(project.folder, {"a.py": RIGHT + save})
     result = gate(project, "current+jax==0.12.0", "current", "a.py")
-    assert (result.code, "already exists" in result.stdout) == (3, True)
+    assert (result.code, "already exists" in result.stdout) == (0, False)
