@@ -35,6 +35,7 @@ bench: $(INSTALLED)  ## about 115 minutes on 2 cores, or 55 with ROUNDS=1, besid
 	$(BIN)/python benchmarks/search_logs.py
 	$(BIN)/python benchmarks/report.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/sandbox.py
 	$(BIN)/python benchmarks/gate.py
 	$(BIN)/python benchmarks/sweep.py
 	$(BIN)/python benchmarks/check.py $(ROUNDS)

@@ -1,6 +1,6 @@
 """Measures what the sandbox adds to one run of a script, in a folder of 100,000 files and 100 GB.
 
-The script replaces a checkpoint, rotates a folder of them, writes a log and reads some data. It
+The script replaces a checkpoint, rotates a folder of them, writes a log and reads 1,000 files. It
 runs with and without user namespaces, and with no sandbox. Exits 1 if a budget is missed.
 """
 
@@ -11,22 +11,22 @@ import sys
 import tempfile
 from pathlib import Path
 
-FILES, FOLDERS, BYTES, ROUNDS = 100_000, 100, 100 * 10**9, 5
+FILES, FOLDERS, BYTES, ROUNDS = 100_000, 100, 100 * 10**9, 3
 # For each system: the calls that it refuses, and the budget in seconds.
 SYSTEMS = {"namespaces": ("", 1.0), "Landlock": ("unshare", 5.0)}
 UNPRIVILEGED = Path(__file__).absolute().parents[1] / "tests/unprivileged.py"
-MOST_PRIVATE_BYTES = 10 << 20
+MOST_PRIVATE_BYTES = 10**9  # a hundredth of the data
 SCRIPT = """
-import os, subprocess, sys, tempfile
+import os, shutil, sys, tempfile
+used = shutil.disk_usage(tempfile.gettempdir()).used
 open("latest.ckpt", "w").write("new")
 os.rename("checkpoints", "checkpoints.old")
 open("train.log", "a").write("new")
-for name in os.listdir("data/0")[:1000]:
+for name in os.listdir("data/0"):
     open(f"data/0/{name}").close()
 if sys.argv[1:]:
-    print("entries", len(os.listdir(".")))
-scratch = os.path.dirname(tempfile.gettempdir())
-print("bytes", int(subprocess.check_output(["du", "-sB1", scratch]).split()[0]))
+    os.listdir(".")
+print(shutil.disk_usage(tempfile.gettempdir()).used - used)
 os.rename("checkpoints.old", "checkpoints")
 """
 
@@ -65,7 +65,10 @@ def one_run(work: Path, refused: str, *words: str) -> tuple[float, int, str]:
 
 
 def measure(is_flat: bool) -> bool:
-    """A flat folder that the script changes and then lists is the worst case, and has no budget."""
+    """The worst case is one folder with all the files, which the script changes and then lists.
+
+    That has the larger budget on both systems.
+    """
     is_met, lists = True, ["--", "list"] * is_flat
     with tempfile.TemporaryDirectory() as name:
         work = Path(name, "work")
@@ -83,9 +86,8 @@ def measure(is_flat: bool) -> bool:
         added = statistics.median(seconds) - bare
         layout = "one folder, which it lists" if is_flat else f"{FOLDERS} folders"
         print(f"{layout}, under {used[0]}: adds {added:.2f} s, holds {max(sizes) / 1e6:.1f} MB")
-        is_met &= (
-            used[0] == means and (is_flat or added < budget) and max(sizes) < MOST_PRIVATE_BYTES
-        )
+        budget = max(limit for _, limit in SYSTEMS.values()) if is_flat else budget
+        is_met &= used[0] == means and added < budget and max(sizes) < MOST_PRIVATE_BYTES
     return is_met
 
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from replicheck.provision.containers import base_lock, image_pruning
+from replicheck.provision.containers import base_lock, bases, image_pruning
 from replicheck.provision.containers.layer_tar import FORMAT, LayerTar
 from replicheck.support.errors import MachineError
 
@@ -48,10 +48,11 @@ def test_a_renewed_lock_has_the_new_package(folder):
     assert "less" in base_lock.read().packages
 
 
-def test_a_host_without_a_lock_is_told_to_name_a_base(monkeypatch):
+def test_a_host_without_a_lock_gets_a_base_from_a_registry(monkeypatch):
+    stack = SimpleNamespace(gpu=None)
+    assert bases.base_name(stack, None) is None
     monkeypatch.setattr(base_lock, "host_platform", lambda: "linux-aarch64")
-    with pytest.raises(MachineError, match="is linux-aarch64; name a base with --base-image"):
-        base_lock.read()
+    assert bases.base_name(stack, None) == "debian:bookworm-slim"
 
 
 def test_an_image_is_current_only_with_its_lock_its_base_and_its_format():

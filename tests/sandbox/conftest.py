@@ -1,6 +1,6 @@
 import pytest
-from desk import SYSTEMS, Desk
 
+from desk import SYSTEMS, Desk
 from samples import python_of
 
 

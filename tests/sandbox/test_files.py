@@ -1,5 +1,6 @@
 """A script sees its own writes, and the real files never change, not for a moment."""
 
+import importlib.util
 import os
 import sqlite3
 import subprocess
@@ -9,9 +10,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+
 import random_calls
 from desk import SYSTEMS, WAIT, ran_to_its_end
-
 from replicheck.support import temporary
 from samples import RIGHT, eventually, is_gone
 
@@ -21,7 +22,7 @@ from pathlib import Path
 far, here = Path(os.environ["FAR"]), Path(__file__).resolve().parent
 assert Path("overwritten").read_text() == "precious overwritten"
 for path in (Path("overwritten"), here / "by_full_path", far / "far", Path.home() / ".keras/cached",
-             Path(sys.argv[1]), Path("/tmp/a-fixed-name"), Path("/var/tmp/a-fixed-name"),
+             Path(sys.argv[1]), Path("/tmp/a-fixed-name"), Path("/etc/a-fixed-name"),
              Path("/dev/shm/a-fixed-name"), Path(tempfile.gettempdir(), "own")):
     path.write_text("new")
     assert subprocess.check_output(["cat", path]) == b"new"
@@ -67,7 +68,7 @@ def every_kind_of_change(desk):
     result = desk.check(EVERY_KIND, arguments=[desk.far / "given"])
     ran_to_its_end(result)
     assert result.outcome["sandbox"]["means"] == desk.means
-    assert not any(Path(top, "a-fixed-name").exists() for top in ("/tmp", "/var/tmp", "/dev/shm"))
+    assert not any(Path(top, "a-fixed-name").exists() for top in ("/tmp", "/etc", "/dev/shm"))
     changes = result.record["changed_files"]["job.py"]
     assert (changes["files"], changes["complete"], changes.get("refused")) == ({}, True, None)
     listed = {os.path.relpath(path, desk.work): how for path, how in changes["discarded"].items()}
@@ -233,6 +234,17 @@ def test_a_live_commands_temporary_folder_is_never_taken_for_abandoned():
     with temporary.temporary_folder() as folder:
         temporary.remove_abandoned()
         assert folder.exists()
+
+
+def test_a_package_that_the_script_adds_to_its_stack_is_imported(desk):
+    source = """
+    import importlib, site
+    open(site.getsitepackages()[0] + "/added_by_the_script.py", "w").write("answer = 42")
+    importlib.invalidate_caches()
+    assert importlib.import_module("added_by_the_script").answer == 42
+    """
+    ran_to_its_end(desk.check(source))
+    assert not importlib.util.find_spec("added_by_the_script")
 
 
 def test_a_signal_handler_interrupts_no_call(desk):

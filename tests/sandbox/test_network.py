@@ -5,8 +5,8 @@ import socket
 import threading
 
 import pytest
-from desk import ran_to_its_end
 
+from desk import ran_to_its_end
 from replicheck.execute.sandbox.events import Log
 from samples import RIGHT
 

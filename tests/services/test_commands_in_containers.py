@@ -9,13 +9,6 @@ import shutil
 
 import pytest
 from check.test_check import test_a_script_keeps_its_surroundings_and_its_changes_are_listed  # noqa: F401
-from check.test_file_protection import (  # noqa: F401
-    before,
-    test_every_kind_of_change_is_put_back_and_listed,
-    test_the_cell_puts_files_back_if_replicheck_is_killed,
-    test_what_the_script_prepared_stays_and_so_do_the_caches,
-    work,
-)
 from execute.test_busy_machine import test_the_wait_for_a_core_does_not_count_against_the_deadline  # noqa: F401
 from execute.test_outcome_cache import gate as gate_on_one_stack
 from probe.test_multiprocess import SUMMED as SUMMED_OVER_RANKS

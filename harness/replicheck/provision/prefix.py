@@ -151,6 +151,16 @@ def _build(lock: Lock, prefix: Path, stop: threading.Event) -> None:
         ) from None
 
 
+def _point_scripts_at(prefix: Path, draft: Path) -> None:
+    """The wheels' programs, such as `tensorboard`, name the Python that installed them."""
+    for script in (draft / "bin").iterdir():
+        if script.is_file() and not script.is_symlink():
+            with script.open("rb") as file:
+                text = file.read() if file.read(2) == b"#!" else b""
+            if bytes(draft) in text:
+                script.write_bytes(b"#!" + text.replace(bytes(draft), bytes(prefix)))
+
+
 def _install(lock: Lock, prefix: Path, source: Archive | None, stop: threading.Event) -> None:
     prefix.parent.mkdir(parents=True, exist_ok=True)
     for abandoned in prefix.parent.glob(f"{prefix.name}{DRAFT}*"):
@@ -165,6 +175,7 @@ def _install(lock: Lock, prefix: Path, source: Archive | None, stop: threading.E
         install_interpreter(lock.conda, draft, prefix, stop, source)
         downloads.remove_damaged_wheels(lock.pypi, stop)
         sources.install_lock(lock, python, source, stop)
+        _point_scripts_at(prefix, draft)
         donors = [path for path in prefixes().iterdir() if DRAFT not in path.name]
         bytecode.compile_prefix(draft, donors, stop)
         write_lock(draft / manifest.LOCK, lock)

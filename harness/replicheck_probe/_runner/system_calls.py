@@ -10,6 +10,9 @@ LIST, WHERE, CONNECT, BIND = "list", "where", "connect", "bind"
 UNAVAILABLE = "unavailable"
 
 AT_NO_FOLLOW, AT_REMOVE_FOLDER, AT_FOLLOW, AT_EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
+# The kernel ignores the folder's descriptor for an absolute path. With this one, a call that opens
+# or looks up a path is not paused.
+NOT_PAUSED = 0x7FFFFF00
 
 
 class SystemCall(NamedTuple):

@@ -10,11 +10,12 @@ import errno
 import os
 import signal
 import struct
+import time
 from typing import Callable, Dict, Iterable, List, Set, Tuple
 
 from replicheck_probe._runner import libc
 from replicheck_probe._runner.paused_call import MACHINES, PausedCall
-from replicheck_probe._runner.system_calls import CALLS, UNAVAILABLE
+from replicheck_probe._runner.system_calls import CALLS, LOOK_UP, NOT_PAUSED, OPEN, UNAVAILABLE
 
 Handler = Callable[[PausedCall], None]
 
@@ -27,6 +28,7 @@ _ALL_THREADS = 0x40000000
 _SET_SECCOMP, _FILTER = 22, 2
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _PAUSE, _NO_SUCH_CALL = 0x7FFF0000, 0x7FF00000, 0x50000 | errno.ENOSYS
+_STAY_AWAKE_SECONDS = 0.0003
 
 
 class Tracer:
@@ -73,7 +75,7 @@ class Tracer:
     def serve(self, child: int, handle: Handler) -> int:
         """Passes each call to `handle` until the child ends. Returns the child's wait status."""
         while True:
-            thread, status = os.waitpid(-1, _ALL_THREADS)
+            thread, status = _next_event()
             if os.WIFSTOPPED(status):
                 self.threads.add(thread)
                 with contextlib.suppress(ProcessLookupError):  # it has just been killed
@@ -136,5 +138,18 @@ class Tracer:
                 argument, bits, must_have = condition
                 test = (_IF_ANY_BIT, int(not must_have), int(must_have), bits)
                 then = [(_LOAD, 0, 0, 16 + 8 * argument), test, pause, allow]
+            if CALLS[name].at and CALLS[name].effect in (OPEN, LOOK_UP):
+                then = [(_LOAD, 0, 0, 16), (_IF_EQUAL, 0, 1, NOT_PAUSED), allow, *then]
             steps += [(_IF_EQUAL, 0, len(then), number), *then]
         return [*steps, allow]
+
+
+def _next_event() -> Tuple[int, int]:
+    """Calls come in bursts, and on a virtual machine waking a core takes longer than a call."""
+    until = time.monotonic() + _STAY_AWAKE_SECONDS
+    while time.monotonic() < until:
+        event = os.waitpid(-1, _ALL_THREADS | os.WNOHANG)
+        if event[0]:
+            return event
+        os.sched_yield()
+    return os.waitpid(-1, _ALL_THREADS)

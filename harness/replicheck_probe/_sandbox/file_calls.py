@@ -26,7 +26,10 @@ _LINK_TYPE, _UNKNOWN_TYPE = 10, 0  # of an entry in a folder's listing
 
 
 class FileCalls:
-    def __init__(self, files: PrivateFiles, report: Report) -> None:
+    def __init__(
+        self, files: PrivateFiles, report: Report, on_change: Callable[[bytes], None]
+    ) -> None:
+        self._on_change = on_change
         self._files = files
         self._report = report
         self._reported: Dict[bytes, str] = {}  # the last change of each path
@@ -254,6 +257,7 @@ class FileCalls:
         path = os.path.join(place.folder, place.name)
         if self._files.is_real(place.folder) and self._reported.get(path) != change:
             self._reported[path] = change
+            self._on_change(path)
             self._report(change, path, private)
 
 

@@ -11,6 +11,7 @@ from replicheck_probe._runner.tracer import Tracer
 from replicheck_probe._sandbox import landlock, namespaces, network, plan
 from replicheck_probe._sandbox.file_calls import FileCalls
 from replicheck_probe._sandbox.private_files import PrivateFiles
+from replicheck_probe._sandbox.quick_imports import QuickImports
 
 _ALLOW_NAMESPACES = (
     "To allow user namespaces, run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0` on "
@@ -30,7 +31,8 @@ class Sandbox:
             os.fsencode(self._plan.shared_memory),
             [os.fsencode(folder) for folder in self._plan.writable],
         )
-        self._file_calls = FileCalls(files, self._report)
+        self._imports = QuickImports(exchange.path("probe"))
+        self._file_calls = FileCalls(files, self._report, self._imports.note_change)
         self.tracer = Tracer([*self._file_calls.effects, *network.EFFECTS])
         self._network = network.Network(
             files, self.tracer.threads, self._plan.network, self._report
@@ -48,6 +50,7 @@ class Sandbox:
             self.tracer.pause_calls()
             with open(self._plan.canary, "w+b") as private:
                 private.write(b"private")
+        self._imports.install()
         has_own_network = means != "Landlock" and not self._plan.network
         if has_own_network and "NCCL_SOCKET_IFNAME" in os.environ:
             os.environ["NCCL_SOCKET_IFNAME"] = "lo"

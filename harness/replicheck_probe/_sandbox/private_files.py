@@ -18,7 +18,7 @@ from typing import Dict, NamedTuple, Optional, Sequence, Set
 
 _STAND_IN = b"/./."  # how the target of such a link begins. The host knows it too
 _SYSTEM = re.compile(rb"/(proc|sys|dev(?!/shm(/|$)))(/|$)")
-_MOST_LINKS = 40
+_MOST_LINKS, _MOST_HARD_LINKS = 40, 10000
 _COPY_TRIES = 5
 # A database is whole only with the journal of the same moment.
 _SQLITE_JOURNALS = (b"-journal", b"-wal", b"-shm")
@@ -38,6 +38,8 @@ class _PrivateFolder:
     def __init__(self, path: bytes) -> None:
         self.path = path
         self.taken_over: Set[bytes] = set()
+        self.only_listed: Set[bytes] = set()  # empty entries, for the other names in a listing
+        self.listed_version: object = None  # of the real folder
 
 
 class PrivateFiles:
@@ -101,6 +103,9 @@ class PrivateFiles:
         private, real = self._private_folder(folder), _join(folder, name)
         entry = _join(private.path, name)
         if name not in private.taken_over:
+            if name in private.only_listed:
+                private.only_listed.remove(name)
+                os.unlink(entry)
             link = _link_in(real)
             if link or os.path.lexists(real):
                 os.symlink(link or _STAND_IN + real, entry)
@@ -121,13 +126,18 @@ class PrivateFiles:
             self._copy(place, entry, keeps_content)
         return entry
 
-    def complete(self, folder: bytes) -> bool:
-        """Takes over all names before a private folder is listed. False for any other folder."""
+    def complete(self, folder: bytes) -> None:
+        """Gives a private folder an entry for each name in the real one, before it is listed."""
         real = self._real.get(folder)
-        if real:
-            for name in set(os.listdir(real)) - self._private[real].taken_over:
-                self.take_over(real, name)
-        return real is not None
+        if real is None or self._private[real].listed_version == _version_of(real):
+            return
+        private = self._private[real]
+        private.listed_version = _version_of(real)
+        names = {e.name: e for e in os.scandir(real) if e.name not in private.taken_over}
+        for name in private.only_listed - names.keys():
+            os.unlink(_join(folder, name))
+        _add_empty_entries(folder, [names[name] for name in names.keys() - private.only_listed])
+        private.only_listed = set(names)
 
     def is_empty(self, place: Place) -> bool:
         self.complete(self.for_reading(place))
@@ -179,6 +189,20 @@ class PrivateFiles:
                 _copy_file(real, private, keeps_content)
             if before == list(map(_version_of, copies)):
                 return
+
+
+def _add_empty_entries(folder: bytes, entries: "Sequence[os.DirEntry[bytes]]") -> None:
+    """A file gets an empty file, and anything else a link, whose type the listing hides."""
+    empty_file = b""
+    for number, entry in enumerate(entries):
+        path = folder + b"/" + entry.name
+        if not entry.is_file(follow_symlinks=False):
+            os.symlink(b".", path)
+        elif empty_file and number % _MOST_HARD_LINKS:
+            os.link(empty_file, path)  # far quicker than a new file
+        else:
+            os.mknod(path)
+            empty_file = path
 
 
 def _copy_file(real: bytes, private: bytes, keeps_content: bool) -> None:

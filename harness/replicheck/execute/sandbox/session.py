@@ -71,10 +71,12 @@ def sandbox_for(cell: Cell, scratch: Path, is_in_container: bool) -> Iterator[Sa
             own.append(str(SHARED_MEMORY))
         elif os.access(SHARED_MEMORY, os.W_OK):
             own.append(str(held.enter_context(temporary_folder(SHARED_MEMORY))))
+        # A container cannot remove its mounts, so it leaves their lifelines to the next command.
+        temporary = [f"{own[0]}/private"] if is_in_container else [*own, str(canary.parent)]
         plan = {
             "writable": [*own, *(str(f) for f in (shared, kernel_cache()) if f and f.is_dir())],
             "shared_memory": own[-1] if len(own) > 1 else f"{own[0]}/private",
-            "temporary": [*own, str(canary.parent), *([str(shared)] if shared else [])],
+            "temporary": [*temporary, *([str(shared)] if shared else [])],
             "canary": str(canary),
             "network": access.network,
             "is_in_container": is_in_container,

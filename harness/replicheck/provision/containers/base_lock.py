@@ -34,14 +34,13 @@ def _path(platform: str) -> Path:
     return FOLDER / f"{platform}.lock.json"
 
 
+def is_for_this_host() -> bool:
+    return host_platform() in _packages_file().platforms
+
+
 def read() -> Lock:
     """Returns the base's lock for this host. Raises MachineError if it has no usable one."""
     wanted, platform = _packages_file(), host_platform()
-    if platform not in wanted.platforms:
-        raise MachineError(
-            f"the default base is locked for {', '.join(wanted.platforms)}, and this host is "
-            f"{platform}; name a base with --base-image, such as debian:bookworm-slim"
-        )
     try:
         lock = Lock.model_validate_json(_path(platform).read_bytes())
         if lock.inputs == digests.of_data(wanted.specs(platform)):

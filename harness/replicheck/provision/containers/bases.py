@@ -26,6 +26,7 @@ from replicheck.support.cancellation import file_lock
 from replicheck.support.errors import MachineError
 
 RECIPES = paths.BUILT_IN / "docker"
+_WHERE_NONE_IS_LOCKED = "debian:bookworm-slim"
 
 
 class _BasesFile(tomlfile.Table):
@@ -49,7 +50,8 @@ def _bases_file() -> _BasesFile:
 
 
 def base_name(stack: Stack, override: str | None) -> str | None:
-    return override or (stack.gpu.base_image if stack.gpu else None)
+    named = override or (stack.gpu.base_image if stack.gpu else None)
+    return named or (None if base_lock.is_for_this_host() else _WHERE_NONE_IS_LOCKED)
 
 
 def _first_digest_file(name: str) -> Path:

@@ -50,12 +50,14 @@ class Desk:
         self.env["REPLICHECK_CACHE"] = str(folder / "cache")
         self.project.may_fork = False  # the forks' server has chosen its temporary folder
         self.stack, self.flags, self._runs = sys.executable, [], 0
+        self.belongs_to_nobody = False
 
     def without_privilege(self, refused_calls):
         if sys.platform != "linux":
             lacking("this needs Linux")
         seen = os.pathsep.join([str(self.folder), str(Path(self.stack).parents[1])])
         self.project.program = [unprivileged.__file__, refused_calls, seen]
+        self.belongs_to_nobody = True
 
     def fill(self, *names):
         for name in names:
@@ -68,7 +70,7 @@ class Desk:
         self.out = self.folder / f"out{self._runs}"
         if source is not None:
             (self.work / "job.py").write_text(textwrap.dedent(source))
-        if self.project.program[0] == unprivileged.__file__ and os.getuid() == 0:
+        if self.belongs_to_nobody and os.getuid() == 0:
             owner = f"{unprivileged.NOBODY}:{unprivileged.NOBODY}"
             subprocess.run(["chown", "-hR", "--from=0:0", owner, self.folder], check=True)
         variables = ["--env", f"FAR={self.far}", "--env", f"GO={self.far}/go"]
