@@ -34,9 +34,10 @@ def nightly(project, *flags):
 
 @stacks
 def test_a_night_runs_on_virtual_devices_what_its_cards_skip(project):
-    project.case("sample", GUARD, fixed=RIGHT)
+    project.case("sample", GUARD, fixed=f"import os; assert os.environ['GIVEN'] == '1'{RIGHT}")
     project.simulate_cards("5.0", "5.0")  # too old for this JAX
-    code, summary = nightly(project, "--out", "first", "--since", "none", "--no-latest")
+    flags = ("--since", "none", "--no-latest", "--env", "GIVEN=1")
+    code, summary = nightly(project, "--out", "first", *flags)
     assert "On GPUs: 1 skipped." in summary
     assert "On virtual CPU devices, for cells that the cards skipped: 1 passed." in summary
     assert (code, summary.splitlines()[0]) == (3, "# Evidence is missing"), "no GPU ran a cell"

@@ -115,6 +115,7 @@ for attempt in (
     except OSError as error:
         assert error.errno in (errno.EROFS, errno.EACCES), error
 os.chmod(f"/proc/self/fd/{opened}", 0o400)
+os.utime(f"/proc/{os.getpid()}/cwd/precious")
 os.remove("/proc/self/cwd/precious")
 open("pipe", "w")
 """

@@ -11,6 +11,7 @@ import pytest
 from check.test_check import test_a_script_keeps_its_surroundings_and_its_changes_are_listed  # noqa: F401
 from execute.test_busy_machine import test_the_wait_for_a_core_does_not_count_against_the_deadline  # noqa: F401
 from execute.test_outcome_cache import gate as gate_on_one_stack
+from gpus.test_gpu_like_runs import test_variables_and_the_kernel_cache_reach_every_cell  # noqa: F401
 from probe.test_multiprocess import SUMMED as SUMMED_OVER_RANKS
 from probe.test_multiprocess import TWO
 from provision.test_damaged_stacks import LIBRARY, build, folder_of, follow_remedy, halve, own_cache

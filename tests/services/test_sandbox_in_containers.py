@@ -8,7 +8,7 @@ import pytest
 from sandbox.test_files import SAVES, every_kind_of_change
 from sandbox.test_network import download_is_kept, store  # noqa: F401
 
-from desk import Desk
+from desk import Desk, ran_to_its_end
 from replicheck.support import paths
 from samples import ROOT, eventually
 
@@ -25,6 +25,10 @@ def desk(tmp_path, in_docker):
 
 def test_every_kind_of_change_is_private(desk):
     every_kind_of_change(desk)
+
+
+def test_the_script_has_a_home_though_nothing_of_it_is_mounted(desk):
+    ran_to_its_end(desk.check("import os; open(os.path.expanduser('~/new'), 'w')"))
 
 
 def test_with_network_a_download_is_kept(desk, store):  # noqa: F811

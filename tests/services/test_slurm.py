@@ -47,10 +47,13 @@ def slurm(cluster, project):
 
 
 def test_cells_run_as_jobs_and_make_one_record(project, slurm):
-    project.case("sample", SUMMED_CASE, repro=SUMMED, fixed=RIGHT)
-    result = project.run("--devices", "2", *ON_SLURM)
+    prints = "import os; print(os.environ['API_KEY'])"
+    project.case("sample", SUMMED_CASE, repro=SUMMED, fixed=prints + RIGHT)
+    result = project.run("--devices", "2", "--env", "API_KEY=s3cret-value", *ON_SLURM)
     assert result.code == 0, result.stdout
     assert result.verdicts == {("repro", 2): "reproduced", ("fixed", 2): "passed"}
+    files = filter(os.path.isfile, result.out.rglob("*"))
+    assert [path for path in files if b"s3cret" in path.read_bytes()] == []
     outcomes = [cell["outcome"] for cell in (*result.record["cells"], *result.record["references"])]
     assert len({outcome["job"] for outcome in outcomes}) == 3
     assert {outcome["node"] for outcome in outcomes} == set(slurm("sinfo", "-h", "-o", "%N"))

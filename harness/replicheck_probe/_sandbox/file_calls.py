@@ -16,9 +16,7 @@ Report = Callable[..., None]
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _ONLY_NEW = os.O_CREAT | os.O_EXCL
 _NO_REPLACING_OR_EXCHANGE = 0x3  # of renameat2
-_THROUGH_PROC = re.compile(
-    rb"(?:/proc/(?:self|thread-self)|/dev)/(cwd|root|fd/\d+)(?:/(.*))?", re.S
-)
+_THROUGH_PROC = re.compile(rb"/(?:proc/(\d+|self|thread-self)|dev)/(cwd|root|fd/\d+)/*(.*)", re.S)
 # The script would get these from the real files too.
 _ORDINARY = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENOTEMPTY, errno.ELOOP}
 _ORDINARY |= {errno.EEXIST, errno.ENAMETOOLONG, errno.EINVAL}
@@ -69,13 +67,13 @@ class FileCalls:
             raise FileNotFoundError(errno.ENOENT, "the call is about a descriptor")
         # These links lead to other files for the tracer. The C library's lchmod goes through one.
         through = _THROUGH_PROC.fullmatch(path)
-        if through and (through.group(2) or call.kind.effect == calls.WRITE):
-            opened = os.readlink(b"/proc/%d/%s" % (call.thread, through.group(1)))
-            if self._files.is_real(opened) or through.group(2):
+        if through and (through.group(3) or call.kind.effect == calls.WRITE):
+            process, link, rest = through.groups()
+            process = process if process and process.isdigit() else b"%d" % call.thread
+            opened = os.readlink(b"/proc/%s/%s" % (process, link))
+            if self._files.is_real(opened) or rest:
                 self._subject = path
-                place = self._files.find(
-                    b"/", os.path.join(opened, through.group(2) or b""), follows
-                )
+                place = self._files.find(b"/", os.path.join(opened, rest), follows)
                 return place._replace(is_elsewhere=True)
         start = b"/" if path.startswith(b"/") else call.folder_of(index)
         self._subject = os.path.join(start, path)
@@ -182,22 +180,17 @@ class FileCalls:
         inside = self._files.as_seen(source.target) + b"/" if is_folder else None
         if inside and (self._files.as_seen(target.folder) + b"/").startswith(inside):
             raise OSError(errno.EINVAL, "it would be inside itself")
-        old, new = (
-            self._point_at_entry(call, first, source),
-            self._point_at_entry(call, second, target),
-        )
-        if replaces and is_folder and os.path.islink(old) != os.path.islink(new):
-            (os.unlink if os.path.islink(new) else os.rmdir)(new)
+        old = self._point_at_entry(call, first, source)
+        new = self._point_at_entry(call, second, target)
+        are_own = self._files.is_own(old) and self._files.is_own(new)
+        if are_own and replaces and is_folder and os.path.islink(old) != os.path.islink(new):
+            (os.unlink if os.path.islink(new) else os.rmdir)(new)  # a stand-in is no folder
         self._note(source, "deleted")
         self._note(target, "changed" if was_there else "created", new)
 
         def after(result: int) -> int:
             # Before Linux 5.19, Landlock refuses every move to another folder.
-            if (
-                result == -errno.EXDEV
-                and not call.flags
-                and all(map(self._files.is_own, (old, new)))
-            ):
+            if result == -errno.EXDEV and are_own and not call.flags:
                 with contextlib.suppress(OSError):
                     os.rename(old, new)
                     result = 0

@@ -50,6 +50,8 @@ class Sandbox:
             self.tracer.pause_calls()
             with open(self._plan.canary, "w+b") as private:
                 private.write(b"private")
+            if self._plan.is_in_container:
+                os.makedirs(os.environ["HOME"], exist_ok=True)
         self._imports.install()
         has_own_network = means != "Landlock" and not self._plan.network
         if has_own_network and "NCCL_SOCKET_IFNAME" in os.environ:

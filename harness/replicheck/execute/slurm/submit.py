@@ -2,7 +2,9 @@
 
 import functools
 import math
+import os
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 from replicheck.execute.cell_files import LOG, OUTCOME, VALUES, write_error, write_outcome
@@ -13,6 +15,7 @@ from replicheck.execute.slurm.job import JobResult
 from replicheck.execute.watch import STARTUP_LIMIT
 from replicheck.model.cell import Cell
 from replicheck.model.outcome import Outcome
+from replicheck.support import secrets
 
 _BUILD_SECONDS = 1800  # a node may have to build the stack first
 
@@ -23,7 +26,7 @@ class SlurmQueue:
     def __init__(self, run_folder: Path, options: RunOptions, stop: threading.Event) -> None:
         self._batch = Batch(run_folder, stop)
         self._run_folder = run_folder
-        self._options = options
+        self._options = _with_secrets_exported(options)
         self._stop = stop
         self.cancel()  # what a killed sender of this run left
         self._survey = survey.survey(options.out) if options.device_kind == "gpu" else {}
@@ -71,3 +74,11 @@ class SlurmQueue:
                 f"{missing[0]} was written on {result.node}, and does not show on this host; "
                 "put --out on a file system that they share"
             )
+
+
+def _with_secrets_exported(options: RunOptions) -> RunOptions:
+    """A job's options are stored in the run's folder, so a secret goes through its environment."""
+    shown = [secrets.hide_in_variable(text) for text in options.env]
+    variables = options.cell_settings.variables
+    os.environ.update({name: variables[name] for name in shown if name in variables})
+    return replace(options, env=shown)
