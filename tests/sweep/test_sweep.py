@@ -49,8 +49,10 @@ def sabotaged(project, stack, framework):
 
 
 def test_a_real_bug_goes_from_the_sweep_to_a_case(project):
-    result = sweep(project, "jax", *only("dynamic_update_index_in_dim", "tanh"))
-    assert result.code == 1, result.stdout
+    (project.folder / "sitecustomize.py").write_text(f"open({str(project.folder / 'got')!r}, 'w')")
+    variable = ("--env", f"PYTHONPATH={project.folder}")
+    result = sweep(project, "jax", *only("dynamic_update_index_in_dim", "tanh"), *variable)
+    assert (result.code, (project.folder / "got").exists()) == (1, True), result.stdout
     (finding,) = result.findings
     assert finding["symptom"] == "differs"
     assert finding["features"] == ["jax.lax.dynamic_update_index_in_dim"]

@@ -74,7 +74,7 @@ class ScriptRuns:
     def _execute_later(self, cells: Sequence[Cell], first: Evidence) -> dict[str, Evidence]:
         """Runs them side by side, and again in turn if it shows that they were not independent."""
         shared = self._workload.shared_folder
-        before = set(shared.iterdir()) if shared else set()
+        before = set(shared.glob("*") if shared else ())
         runs = {cell.id: partial(self._execute, cell) for cell in cells}
         evidence = self._side_by_side(runs)
         if (
@@ -83,7 +83,7 @@ class ScriptRuns:
             and not all(_follows(first, run) for run in evidence.values())
         ):
             self._jobs = 1
-            for path in set(shared.iterdir() if shared else ()) - before:
+            for path in set(shared.glob("*") if shared else ()) - before:
                 path.unlink()
             evidence = self._side_by_side(runs)
         return evidence
