@@ -1,5 +1,6 @@
 """The frameworks' own writers in the sandbox, and runs of one script side by side."""
 
+import socket
 import subprocess
 
 import pytest
@@ -115,6 +116,24 @@ while jax.device_count() < 4 and not {"1", "2"} <= set(os.listdir(shared)):
 @pytest.mark.stacks
 def test_the_runs_after_the_first_go_side_by_side(jax_desk):
     assert_every_run_ended(jax_desk.check(RIGHT + MEETS_THE_OTHER_RUN, "--devices", "4"))
+
+
+WANTS_A_PORT_ON_FEWER = """
+import socket, sys, time
+if jax.device_count() < 4:
+    server = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+    time.sleep(3)
+"""
+
+
+@pytest.mark.stacks
+@pytest.mark.slow
+def test_runs_that_disturb_each_other_are_repeated_in_turn(jax_desk):
+    jax_desk.without_privilege("unshare")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    source = RIGHT + WANTS_A_PORT_ON_FEWER
+    assert_every_run_ended(jax_desk.check(source, "--devices", "4", arguments=[port]))
 
 
 @pytest.mark.parametrize(

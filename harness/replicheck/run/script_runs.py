@@ -77,11 +77,8 @@ class ScriptRuns:
         before = set(shared.glob("*") if shared else ())
         runs = {cell.id: partial(self._execute, cell) for cell in cells}
         evidence = self._side_by_side(runs)
-        if (
-            self._jobs > 1
-            and len(cells) > 1
-            and not all(_follows(first, run) for run in evidence.values())
-        ):
+        was_parallel = self._jobs > 1 and len(cells) > 1
+        if was_parallel and not all(_follows(first, run) for run in evidence.values()):
             self._jobs = 1
             for path in set(shared.glob("*") if shared else ()) - before:
                 path.unlink()
@@ -95,10 +92,8 @@ class ScriptRuns:
         first = {cell.id: workload.judge(cell, evidence[cell.id], wanted) for cell in self._cells}
         needed: dict[str, Cell] = {}
         for cell in self._cells:
-            needed = {
-                **workload.controls_for(cell, evidence[cell.id], wanted, first[cell.id]),
-                **needed,
-            }
+            asked = workload.controls_for(cell, evidence[cell.id], wanted, first[cell.id])
+            needed = {**asked, **needed}  # each control is run once, for the most devices
         controls = self._side_by_side(
             {name: partial(self._run_control, name, cell) for name, cell in sorted(needed.items())}
         )
@@ -143,11 +138,16 @@ class ScriptRuns:
 
 
 def _follows(first: Evidence, later: Evidence) -> bool:
-    """Whether a run recorded no batches of its own, and cannot have failed because of another."""
+    """Whether a run needed nothing from those beside it, and they need nothing from it.
+
+    It may have failed for want of their port or their memory. And after a failure, they must not
+    end early where the first run did.
+    """
     outcome, known = later.outcome, {call.id for call in first.notes.calls}
-    is_alone = not outcome.sandbox or outcome.sandbox.needs_to_run_alone
-    is_disturbed = outcome.kind != "returned" and (is_alone or outcome.kind == "crashed")
-    return not is_disturbed and known.issuperset(call.id for call in later.notes.calls)
+    shares = not outcome.sandbox or outcome.sandbox.needs_to_run_alone or outcome.kind == "crashed"
+    if outcome.kind != "returned" and (shares or first.notes.was_ended):
+        return False
+    return known.issuperset(call.id for call in later.notes.calls)
 
 
 def _runs_that_fit(first: Outcome) -> int:
