@@ -14,7 +14,7 @@ import pytest
 import random_calls
 from desk import SYSTEMS, WAIT, ran_to_its_end
 from replicheck.support import temporary
-from samples import RIGHT, eventually, is_gone
+from samples import RIGHT, eventually, is_gone, python_of
 
 EVERY_KIND = """
 import ctypes, mmap, multiprocessing, os, shutil, subprocess, sys, tempfile
@@ -56,6 +56,14 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
 
 def test_every_kind_of_change_is_private_and_listed(on_each_system):
     every_kind_of_change(on_each_system)
+
+
+@pytest.mark.stacks
+@pytest.mark.parametrize("refused", ["", "unshare"])
+def test_so_it_is_on_python_3_6(desk, refused):
+    desk.stack, desk.means = python_of("tf1.2"), "Landlock" if refused else "namespaces"
+    desk.without_privilege(refused)
+    every_kind_of_change(desk)
 
 
 def every_kind_of_change(desk):

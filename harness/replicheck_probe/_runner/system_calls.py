@@ -9,6 +9,7 @@ LIST, WHERE, CONNECT, BIND = "list", "where", "connect", "bind"
 # Their paths cannot be seen, or they are new forms of others. Programs do without them.
 UNAVAILABLE = "unavailable"
 
+O_PATH = 0o10000000  # old builds of Python lack it
 AT_NO_FOLLOW, AT_REMOVE_FOLDER, AT_FOLLOW, AT_EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 # The kernel ignores the folder's descriptor for an absolute path. With this one, a call that opens
 # or looks up a path is not paused.

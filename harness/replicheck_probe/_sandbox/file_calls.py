@@ -101,7 +101,7 @@ class FileCalls:
         if flags & _ONLY_NEW == _ONLY_NEW:
             return self._create(call)
         place = self._place(call, index, not flags & os.O_NOFOLLOW)
-        may_write = flags & _WRITING and not flags & os.O_PATH
+        may_write = flags & _WRITING and not flags & calls.O_PATH
         if may_write and (flags & os.O_CREAT or os.path.lexists(place.target)):
             self._point_for_writing(call, index, place, keeps_content=not flags & os.O_TRUNC)
         else:

@@ -6,6 +6,7 @@ import struct
 from typing import Sequence
 
 from replicheck_probe._runner import libc
+from replicheck_probe._runner.system_calls import O_PATH
 
 # From linux/landlock.h.
 _CREATE_RULES, _ADD_RULE, _RESTRICT = 444, 445, 446
@@ -34,7 +35,7 @@ def _holds_devices(path: str) -> bool:
 
 
 def _allow(rules: int, path: str, access: int) -> None:
-    descriptor = os.open(path, os.O_PATH)
+    descriptor = os.open(path, O_PATH)
     libc.call(
         "syscall", _ADD_RULE, rules, _BENEATH_A_PATH, struct.pack("=Qi", access, descriptor), 0
     )
