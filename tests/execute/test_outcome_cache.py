@@ -124,7 +124,8 @@ def test_a_script_and_an_interpreter_are_not_reused(project, counted):
     line, count = counted
     project.case("sample", GUARD, fixed=RIGHT)
     (project.folder / "train.py").write_text(line + RIGHT)
-    assert [gate(project, "--script", "train.py") and count() for _ in range(2)] == [3, 3]
+    flags = ("--script", "train.py", "--no-sandbox")  # so that it can count its runs
+    assert [gate(project, *flags) and count() for _ in range(2)] == [3, 3]
     project.case("sample", GUARD, fixed=line + RIGHT)
     python = prefix_of(Catalog().stack("jax", "cpu")) / "bin/python"
     assert [gate(project, stack=python) and count() for _ in range(2)] == [2, 2]
