@@ -73,6 +73,8 @@ class Job:
         if (
             self.run.is_internal
             or not self.notes.calls
+            # As in a `finally`. On JAX, a call that raises leaves the model's variables empty.
+            or "error" in self.notes.calls[-1]
             or self._counts["save", line, ()] >= self.run.steps
         ):
             return real(model, *arguments, **keywords)
