@@ -118,6 +118,25 @@ def test_the_runs_after_the_first_go_side_by_side(jax_desk):
     assert_every_run_ended(jax_desk.check(RIGHT + MEETS_THE_OTHER_RUN, "--devices", "4"))
 
 
+CRASHES = """
+import os
+from replicheck_probe._runner import state
+marker = state.cell.host.path("shared/crashed")
+if jax.device_count() > 1 and not (ONLY_ONCE and os.path.exists(marker)):
+    open(marker, "w").close()
+    os.abort()
+"""
+
+
+@pytest.mark.stacks
+@pytest.mark.parametrize(
+    ("once", "code"), [(True, 3), pytest.param(False, 1, marks=pytest.mark.slow)]
+)
+def test_a_crash_is_a_finding_only_if_it_repeats(jax_desk, once, code):
+    result = jax_desk.check(RIGHT + CRASHES.replace("ONLY_ONCE", str(once)))
+    assert (result.code, "not in a second run" in result.stdout) == (code, once), result.stdout
+
+
 WANTS_A_PORT_ON_FEWER = """
 import socket, sys, time
 if jax.device_count() < 4:

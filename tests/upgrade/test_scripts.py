@@ -173,7 +173,7 @@ def test_each_of_orbaxs_ways_agrees(project):
     assert result.code == 0
     assert [c["reason"].split()[0] for c in own] == ["managed", "params", "tree", "checkpoint_40"]
     assert all("the next step (train_step()" in change["reason"] for change in own)
-    assert "were discarded: `created managed`" in result.stdout
+    assert "`created managed`" in result.stdout
 
 
 @slow

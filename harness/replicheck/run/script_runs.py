@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from replicheck.execute.cell_files import LOG, OUTCOME, read_evidence
+from replicheck.execute.cell_files import LOG, OUTCOME, read_evidence, write_outcome
 from replicheck.model.cell import Cell, references
 from replicheck.model.outcome import Evidence, Outcome
 from replicheck.model.verdict import Judgement
@@ -117,11 +117,22 @@ class ScriptRuns:
             (folder / EXTRAS).mkdir(exist_ok=True)
             for name in (OUTCOME, LOG):
                 (folder / name).replace(folder / EXTRAS / name)
-            attempts = runner.execute(replace(cell, workload=plain), folder)
+            cell = replace(cell, workload=plain)
+            attempts = runner.execute(cell, folder)
+            evidence = read_evidence(folder)
+        if self._crashed_only_once(cell, evidence):
+            once = f"it {evidence.outcome.message}, but not in a second run; check it again"
+            write_outcome(Outcome(kind="error", message=once), folder)
             evidence = read_evidence(folder)
         unjudged = runner.execution_record(Judgement("error", UNFINISHED), evidence, folder)
         self._store.update(cell, dict(unjudged, attempts=attempts or None))
         return evidence
+
+    def _crashed_only_once(self, cell: Cell, evidence: Evidence) -> bool:
+        """A rare race among a framework's threads says nothing about the devices or the release."""
+        if evidence.outcome.kind != "crashed" or cell.workload.error_in(cell, evidence):
+            return False
+        return self._run_control("crashes-again", cell).outcome.kind != "crashed"
 
     def _run_control(self, name: str, cell: Cell) -> Evidence:
         self._progress.doing(f"running a control: {cell.id}, {name}")
