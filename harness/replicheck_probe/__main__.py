@@ -2,13 +2,13 @@
 
 import sys
 
-from replicheck_probe._runner import parent
-from replicheck_probe._runner.exchange import Exchange
+from replicheck_probe._start import parent
+from replicheck_probe._system.exchange import Exchange
 
 exchange = Exchange(sys.argv[1])
 if "rank" not in exchange.read("request.json"):  # a rank needs no parent: its job has one
     parent.fork(exchange)
 
-from replicheck_probe._runner.multiprocess import run  # noqa: E402 (the parent needs no NumPy)
+from replicheck_probe._start.multiprocess import run  # noqa: E402 (the parent needs no NumPy)
 
 run(exchange.folder, may_fork=False)

@@ -111,7 +111,7 @@ def test_a_server_with_a_thread_or_a_failed_start_forks_nothing(project, fault, 
         (site,) = env.glob("lib/*/site-packages")
         (site / "sitecustomize.py").write_text(f"""
 import os, sys, threading
-if "replicheck_probe._runner.fork_server" in sys.orig_argv:
+if "replicheck_probe._start.fork_server" in sys.orig_argv:
     print(os.getpid(), file=open({str(servers)!r}, "a"), flush=True)
     if len(open({str(servers)!r}).readlines()) <= {faulty}:
         {fault}

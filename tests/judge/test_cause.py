@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from jobs import KERNEL, OTHER, call, job, judged
 
-from replicheck.check import finding_text
-from replicheck.judge.cause.parting import Parting
-from replicheck.model.script_result import Finding
-from replicheck.model.source import Graph, Op, Source
+from replicheck.check.judge.causes.divergence import Divergence
+from replicheck.check.output import finding_text
+from replicheck.model.finding import Finding
+from replicheck.model.trace import Graph, Op, SourceLine
 
 
 def cause(same, rotated, framework="tf2"):
@@ -50,10 +50,10 @@ def parting(*ops, power=0):
             sizes = [{"b": 8 // n, "n": n}[letter] for letter in shape]
             more = {"value": sizes[0], "shape": ()} if kind == "constant" else {"shape": sizes}
             made.append(Op(name=kind, kind=kind, inputs=inputs, source=line, **more))
-        sources = [Source(file="t.py", line=i, function="f", code="") for i in range(len(made))]
+        sources = [SourceLine(file="t.py", line=i, function="f", code="") for i in range(len(made))]
         return Graph(ops=made, sources=sources, results={"w": len(made) - 1}, power=power)
 
-    return Parting(graph(4), graph(1), 4, "w")
+    return Divergence(graph(4), graph(1), 4, "w")
 
 
 MEAN = [("linear", [0], ""), ("constant", [], "b"), ("divide", [2, 3], "")]  # lines 2 to 4

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from jobs import KERNEL, OTHER, call, job
 
-from replicheck.judge.job.call import Shown
-from replicheck.model.script_result import Finding
+from replicheck.check.judge.calls.conclusions import Conclusions
+from replicheck.model.finding import Finding
 from replicheck.upgrade.checkpoint_change import Sides, classify
-from replicheck.upgrade.checkpoint_files import Loaded, Trial
+from replicheck.upgrade.checkpoint_files import Loaded, LoadRecord
 
 SLOT = "slots/adam/w/slot 1 of 2"
 
@@ -16,11 +16,11 @@ def loaded(weight=KERNEL, slot=OTHER, output=KERNEL, update=OTHER, failures=None
     calls = [call("predict", outputs=[output]), call(gradient=[KERNEL], update=[update])]
     state = {"weights/w": weight, SLOT: slot}
     evidence = job(*calls, recorded={n: v for n, v in state.items() if v is not None})(1)
-    return Loaded(Trial(calls=evidence.notes.calls, **trial), evidence, failures or {})
+    return Loaded(LoadRecord(calls=evidence.trace.calls, **trial), evidence, failures or {})
 
 
 def crossed(before, after, of_script=None):
-    return classify(Sides(before, after, (before, after), of_script or Shown()))
+    return classify(Sides(before, after, (before, after), of_script or Conclusions()))
 
 
 SAME = loaded()
@@ -57,10 +57,10 @@ def test_the_class_of_a_checkpoint(before, after, kind, words):
 
 
 def test_a_step_that_differs_with_no_checkpoint_too_is_a_gap():
-    moved = Shown([Finding(phase="fit", kind="gradient", devices=1, text="moved")])
+    moved = Conclusions([Finding(phase="fit", kind="gradient", devices=1, text="moved")])
     found = crossed(SAME, loaded(update=2 * OTHER), moved)
     assert (found.kind, "the next step" in found.text) == ("unchanged", False)
-    assert found.gaps == [
+    assert found.not_compared == [
         "the next step: that call differs between the stacks with no checkpoint too"
     ]
     assert crossed(SAME, loaded(output=2 * KERNEL), moved).kind == "regressed"

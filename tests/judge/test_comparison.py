@@ -46,7 +46,7 @@ def kind_of(found):
 @given(st.lists(st.floats(0, 0.5), max_size=6), st.none() | st.floats(1e-9, 0.9))
 def test_no_allowance_is_wider_than_rtol_or_than_the_cap(noise, rtol):
     tolerance = MeasuredTolerance.of(noise, rtol, {})
-    assert tolerance.lone_step <= (rtol or max(0.1, tolerance.rtol))
+    assert tolerance.flipped_rtol <= (rtol or max(0.1, tolerance.rtol))
 
 
 def model(count, spread, seed):
@@ -127,7 +127,7 @@ def test_rtol_replaces_the_allowance():
 
 
 @pytest.mark.parametrize(
-    ("noise", "usual", "lone_step"),
+    ("noise", "usual", "flipped_rtol"),
     [
         ([], 1e-4, 0.02),
         ([1e-3] * 3, 0.01, 0.02),  # 10 times the median
@@ -137,9 +137,9 @@ def test_rtol_replaces_the_allowance():
         ([0, 1e-3], 3e-3, 0.02),  # the lower of two is the median
     ],
 )
-def test_the_allowances(noise, usual, lone_step):
+def test_the_allowances(noise, usual, flipped_rtol):
     tolerance = MeasuredTolerance.of(noise, None, {})
-    assert (tolerance.rtol, tolerance.lone_step) == pytest.approx((usual, lone_step))
+    assert (tolerance.rtol, tolerance.flipped_rtol) == pytest.approx((usual, flipped_rtol))
 
 
 @pytest.mark.parametrize(

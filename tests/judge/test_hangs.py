@@ -1,12 +1,15 @@
 """A hang is told from work, and a gross fault from noise, by comparing with one device."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from jobs import KERNEL, call, cell, job, judged, side
 
 import samples
-from replicheck.judge import case_verdict, hangs, script_verdict
-from replicheck.model.script_notes import ScriptNotes
+from replicheck.check.judge import controls
+from replicheck.judge import hangs
+from replicheck.model.trace import Trace
 from replicheck.upgrade.changes import classify
 from samples import evidence
 
@@ -50,16 +53,16 @@ def test_a_script_that_meets_its_deadline(several, one, verdict):
 @pytest.mark.parametrize(("again", "verdict"), [(timed_out(), "broken"), (one_device(1), "error")])
 def test_a_first_run_may_have_been_compiling_its_kernels(again, verdict):
     several, one = timed_out()(2), one_device(1)(1)
-    first = script_verdict.judge(cell(), several, one, {})
-    assert list(script_verdict.controls_for(cell(), several, one, first, True))[-1] == "hangs-again"
-    assert "hangs-again" not in script_verdict.controls_for(cell(), several, one, first, False)
-    assert script_verdict.judge(cell(), several, one, {"hangs-again": again(2)}).verdict == verdict
+    first = judge(cell(), several, one, {})
+    assert list(controls.needed(cell(), several, one, first, True))[-1] == "hangs-again"
+    assert "hangs-again" not in controls.needed(cell(), several, one, first, False)
+    assert judge(cell(), several, one, {"hangs-again": again(2)}).verdict == verdict
 
 
 @pytest.mark.parametrize(("scout", "stops"), [(timed_out(), True), (one_device(1), False)])
 def test_a_short_run_on_one_device_decides_whether_the_others_are_worth_it(scout, stops):
     asked = []
-    reason = script_verdict.reason_to_stop(
+    reason = controls.reason_to_stop(
         cell(), timed_out()(2), lambda seconds: asked.append(seconds) or scout(1)
     )
     assert (bool(reason), asked) == (stops, [10 + 590 / 4])
@@ -67,7 +70,7 @@ def test_a_short_run_on_one_device_decides_whether_the_others_are_worth_it(scout
 
 def stalled(*lines):
     stall = lines and {"lines": lines, "recent_lines": lines[-1:]}
-    return evidence("returned", script=ScriptNotes(stall=stall or None))
+    return replace(evidence("returned"), trace=Trace(stall=stall or None))
 
 
 def test_a_run_that_was_ended_early_is_compared_with_where_one_device_got():
@@ -86,7 +89,7 @@ def test_a_documented_hang_may_spin_if_the_reference_is_quick(seconds, verdict):
     spins = evidence("hung", blocked_in=("wait",), busy=True, seconds=120)
     reference = evidence("returned", devices=1, values={"a": 1.0}, seconds=seconds)
     documented = samples.cell('hangs = { function = "wait" }')
-    assert case_verdict.judge(documented, spins, reference).verdict == verdict
+    assert case_judge(documented, spins, reference).verdict == verdict
 
 
 def trains(gradient=1.0, logs=1.0, **recorded):

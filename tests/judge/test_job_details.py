@@ -6,18 +6,17 @@ from jobs import KERNEL, OTHER, call, cell, findings, fit, job, judged, said, si
 from test_job_gate import REDRAWN, change, wrong
 from test_job_verdict import FIT, RIGHT, fails, unended
 
-from replicheck.judge import script_failures, script_verdict
+from replicheck.check.judge import failures, verdict
+from replicheck.check.judge.calls import metrics
+from replicheck.check.judge.calls.noise import Noise
+from replicheck.check.judge.calls.series import paired
+from replicheck.check.judge.calls.values import RunValues
 from replicheck.judge.error_messages import one_line
-from replicheck.judge.job import metrics
-from replicheck.judge.job.noise import Noise
-from replicheck.judge.job.series import paired
-from replicheck.judge.job.slots import slots
-from replicheck.judge.job.values import JobValues
 from replicheck.upgrade.changes import classify
 
 
 def noise(*runs, least=0.0):
-    return Noise([JobValues(run(1)).of_phase("fit0", "fit") for run in runs], least)
+    return Noise([RunValues(run(1)).of_phase("fit0", "fit") for run in runs], least)
 
 
 def test_noise_is_the_worst_of_its_steps():
@@ -33,11 +32,6 @@ def test_noise_is_the_worst_of_its_steps():
 def test_a_step_that_one_device_lacks_is_held_against_zeros():
     ((_, wanted),) = paired({1: {"w": KERNEL}}, {}, ["w"])[1].values()
     assert not wanted.any()
-
-
-def test_a_slot_belongs_to_the_longest_name_in_it():
-    (slot,) = slots(["a_z_momentum"], ["z", "a/z"])
-    assert slot.weights == ("a/z",)
 
 
 def test_counts_are_looked_at_metric_by_metric():
@@ -141,7 +135,7 @@ def test_a_nan_that_one_device_has_too_is_not_from_how_it_is_written():
 
 
 def test_one_device_has_no_caveats():
-    run = job(call(gradient=[KERNEL], repeating={"a": True}))
+    run = job(call(gradient=[KERNEL], random_ops=[{"name": "a", "is_keras": True}]))
     assert judged(run, run, devices=1).result.caveats == ()
 
 
@@ -172,8 +166,8 @@ def test_an_error_that_ends_the_script_on_one_device_is_said_once():
 
 
 def test_a_problem_on_one_device_or_in_the_hooks_comes_first():
-    second = call(number=1, gradient=[KERNEL], draws="unmatched")
-    other = call(number=1, gradient=[OTHER], draws="unmatched")
+    second = call(number=1, gradient=[KERNEL], random_layout="unmatched")
+    other = call(number=1, gradient=[OTHER], random_layout="unmatched")
     assert said(job(other, FIT), fails(second, unended()))[1].startswith(
         "on one device, the script"
     )
@@ -184,9 +178,9 @@ def test_a_problem_on_one_device_or_in_the_hooks_comes_first():
 
 
 def test_caveats_are_findings_only_on_request():
-    run = job(call(gradient=[KERNEL], repeating={"a": True}))
-    assert script_verdict.judge(cell(), run(2), run(1), {}).verdict == "passed"
-    assert script_verdict.judge_reference(cell().reference, run(1)).reason.endswith("calls: 1)")
+    run = job(call(gradient=[KERNEL], random_ops=[{"name": "a", "is_keras": True}]))
+    assert verdict.judge(cell(), run(2), run(1), {}).verdict == "passed"
+    assert verdict.judge_reference(cell().reference, run(1)).reason.endswith("calls: 1)")
 
 
 def test_rtol_holds_for_recorded_values_and_between_stacks():
@@ -213,7 +207,7 @@ def test_a_fault_that_comes_a_step_earlier_is_worse():
 def test_other_draws_in_one_call_count_for_the_whole_script():
     def run(kernel, draws):
         return job(
-            call(gradient=[kernel], draws="own"),
+            call(gradient=[kernel], random_layout="own"),
             call(number=1, gradient=[np.nan * KERNEL]),
             draws=draws,
         )
@@ -228,9 +222,7 @@ def test_other_draws_in_one_call_count_for_the_whole_script():
 )
 def test_a_missing_module_names_its_package(pair):
     module, package = pair.split(":")
-    assert f"add {package} with" in script_failures.own_failure(
-        cell(), fails(missing_module=module)(2)
-    )
+    assert f"add {package} with" in failures.own_failure(cell(), fails(missing_module=module)(2))
 
 
 def test_an_error_only_on_several_devices_is_the_scripts_own_beside_a_late_one():
@@ -242,7 +234,7 @@ def test_an_error_only_on_several_devices_is_the_scripts_own_beside_a_late_one()
 def test_with_other_draws_a_wrong_value_must_not_come_earlier(old, new, kind):
     def off_at(step, kernel, draws):
         def run(steps):
-            return job(call(gradient=steps, draws="own"), draws=draws)
+            return job(call(gradient=steps, random_layout="own"), draws=draws)
 
         return run([kernel[::-1] if n == step else kernel for n in range(2)]), run([kernel] * 2)
 

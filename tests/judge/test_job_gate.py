@@ -8,11 +8,11 @@ import pytest
 from jobs import KERNEL, OTHER, call, cell, fit, job, side
 from test_job_verdict import BOTH, EVALUATE, FIT, RIGHT, fails, unended
 
+from replicheck.check.judge.calls.values import PhaseValues
 from replicheck.check.load import ScriptLoader
 from replicheck.check.script_options import ScriptOptions
 from replicheck.execute.options import RunOptions
-from replicheck.judge.job.values import PhaseValues
-from replicheck.model.script_result import Finding
+from replicheck.model.finding import Finding
 from replicheck.model.stack import Stack
 from replicheck.upgrade import script_calls
 from replicheck.upgrade.changes import Change, classify
@@ -23,7 +23,7 @@ def wrong(*factors, kernel=KERNEL, logs=1.0, draws=None, **more):
 
     def run(factors, log):
         steps = [f * kernel for f in factors]
-        return job(call(gradient=steps, logs=[log], draws="own", **more), draws=draws)
+        return job(call(gradient=steps, logs=[log], random_layout="own", **more), draws=draws)
 
     return run(factors, logs), run([1] * len(factors), 1.0)
 
@@ -220,7 +220,7 @@ def test_constants_on_one_stack_alone_are_taken_out(fixed, kind, uncompared, ord
 def test_without_a_pass_on_its_own_statistics_the_reason_is_given():
     (doubt,) = script_calls.between_stacks(
         *(side(one, one, cell().reference) for one in (RIGHT, with_constants()))
-    ).doubts
+    ).inconclusive
     assert doubt.endswith(
         ", but BatchNormalization could be synchronised on only one of the stacks"
     )
@@ -228,8 +228,8 @@ def test_without_a_pass_on_its_own_statistics_the_reason_is_given():
 
 def test_a_pass_takes_the_place_of_the_compared_one_and_of_no_other():
     steps = {("compared", "logs"): {0: {"w": 1}}, ("nudged", "gradient"): {0: {"w": 2}}}
-    values = PhaseValues(steps | {("own-statistics", "gradient"): {0: {"w": 3}}})
-    plain = values.by_pass("own-statistics")
+    values = PhaseValues(None, steps | {("own-statistics", "gradient"): {0: {"w": 3}}})
+    plain = values.comparing("own-statistics")
     assert (plain.steps("gradient"), plain.steps("logs")) == ({0: {"w": 3}}, {})
     assert plain.steps("gradient", "nudged") == {0: {"w": 2}}
 

@@ -6,29 +6,26 @@ import numpy as np
 import pytest
 from jobs import KERNEL, OTHER, call, findings, job, judged, said
 
-from replicheck.judge.job.replica_parts import combined
-from replicheck.judge.job.values import JobValues
+from replicheck.check.judge.calls.replica_parts import combined
+from replicheck.check.judge.calls.values import RunValues
 
 TITLE = "step() at t.py:1"
-NO_SLOTS = {"slots-of": [np.zeros(0, int)]}
-DRAWN = {"sources": {"draw 0": None}}
 
 
 def step(**parts):
-    return call("train_step", **{"name": "step", "is_functional": True, **parts})
+    return call("train_step", **{"function": "step", "is_functional": True, **parts})
 
 
 def sgd(factor=1, rate=None, **more):
     rates = {"rate": [np.array(rate, float)]} if rate else {}
-    return job(step(**{"update": [factor * KERNEL], **NO_SLOTS, **rates, **more}))
+    return job(step(**{"update": [factor * KERNEL], **rates, **more}))
 
 
 def adam(mu=1, nu=1, update=1, steps=1, **more):
     parts = {
         "slots": [{"nu": nu * OTHER, "mu": mu * KERNEL}] * steps,
         "update": [update * KERNEL] * steps,
-        "slots-of": [np.array([3, 4])],
-        "slot-number": [{"mu": 3, "nu": 4}],
+        "slots_of": [("mu", "w", "first"), ("nu", "w", "second")],
     }
     return job(step(**parts | more))
 
@@ -102,13 +99,13 @@ def test_a_rate_that_is_zero_or_unknown_on_one_device_explains_nothing():
 
 def test_an_update_that_is_lost_in_the_last_bit_shows_nothing():
     size = np.linalg.norm(KERNEL)
-    assert said(sgd(2), sgd(resolution={"update": [size / 4]}))[:2] == [
+    assert said(sgd(2), sgd(resolution={"w": size / 4}))[:2] == [
         "error",
         f"{TITLE} changes its weights too little for a comparison; raise the learning rate",
     ]
-    assert verdict(sgd(2), sgd(resolution={"update": [size / 4.7]})) == "broken"
-    assert verdict(sgd(1.1), sgd(resolution={"update": [size / 8]})) == "passed"
-    rough = {"resolution": {"update": [size / 20]}}
+    assert verdict(sgd(2), sgd(resolution={"w": size / 4.7})) == "broken"
+    assert verdict(sgd(1.1), sgd(resolution={"w": size / 8})) == "passed"
+    rough = {"resolution": {"w": size / 20}}
     assert [verdict(sgd(f, [[0.2, 0]]), sgd(1, [[0.1, 0]], **rough)) for f in (2.09, 2.11)] == [
         "passed",
         "broken",
@@ -129,11 +126,11 @@ def test_a_loss_over_a_growing_batch_is_compared_in_the_first_step():
 @pytest.mark.parametrize(("seen", "wanted", "expected"), [(0.75, 0.5, "passed"), (0.8, 0.5, "broken"), (6.0, 4.0, "passed"), (7.0, 4.0, "broken")])  # fmt: skip
 def test_half_precision_may_flip_two_predictions(seen, wanted, expected):
     def run(value, **more):
-        return sgd(**{"logs": [value], "count": [1], "least_noise": 1e-3, **more})
+        return sgd(**{"logs": [value], "counts": ["w"], "least_noise": 1e-3, **more})
 
     assert verdict(run(seen), run(wanted)) == expected
     assert verdict(run(seen), run(wanted), rtol=0.01) == "broken"
-    for other in ({"least_noise": 0.0}, {"count": []}):
+    for other in ({"least_noise": 0.0}, {"counts": []}):
         assert verdict(run(seen, **other), run(wanted, **other)) == "broken"
 
 
@@ -154,22 +151,31 @@ def test_replicas_that_drift_are_a_finding():
 
 
 def test_state_of_which_each_replica_holds_a_part_is_left_out():
-    several = sgd(state=[{"s": OTHER}], drift=[{"s": 1.0}], size=[{"s": 6, "w": 1}])
-    assert said(several, sgd(state=[{"s": KERNEL}], size=[{"s": 12, "w": 2}]))[::2] == [
+    several = sgd(state=[{"s": OTHER}], drift=[{"s": 1.0}], result_sizes={"s": 6, "w": 1})
+    assert said(several, sgd(state=[{"s": KERNEL}], result_sizes={"s": 12, "w": 2}))[::2] == [
         "passed",
         f"open: in {TITLE}, results that are each replica's own: s",
     ]
 
 
 def test_shards_that_repeat_their_draws_are_a_finding():
-    one = sgd(draws=[{"0": 16, "1": 16}])
-    (finding,) = judged(sgd(draws=[{"1": 8, "0": 8}], **DRAWN), one).result.findings
+    def drawing(*counts):
+        """Only the last op, which is named 0, repeats its numbers."""
+        ops = enumerate(reversed(counts))
+        return sgd(
+            random_ops=[{"name": str(n), "repeats": not n, "distinct_numbers": c} for n, c in ops][
+                ::-1
+            ]
+        )
+
+    one = drawing(16, 16)
+    (finding,) = judged(drawing(8, 8), one).result.findings
     assert (finding.path, finding.ratio, finding.cause) == ("0", 0.5, "repeated-draws")
     assert finding.text.endswith(
         ": the shards draw the same random numbers: 8 different ones, where one device draws 16"
     )
-    assert verdict(sgd(draws=[{"0": 16}], **DRAWN), one) == "passed"  # one draw for the whole batch
-    assert verdict(sgd(draws=[{"0": 0}], **DRAWN), sgd()) == "passed"
+    assert verdict(drawing(16), one) == "passed"  # one draw for the whole batch
+    assert verdict(drawing(0), sgd()) == "passed"
 
 
 @pytest.mark.parametrize("kind", ["logs", "outputs", "state"])
@@ -186,7 +192,7 @@ def test_shards_that_repeat_their_draws_are_a_finding():
     ],
 )
 def test_results_that_are_each_replicas_own(kind, mean, how, lines):
-    several = sgd(parts=[{"r": mean}], reductions={"r": how} if how else {})
+    several = sgd(replica_mean=[{"r": mean}], reductions={"r": how} if how else {})
     found = said(several, sgd(**{kind: [{"r": 3.0}]}))
     assert [found[0], len(found)] == lines
 
@@ -194,21 +200,24 @@ def test_results_that_are_each_replicas_own(kind, mean, how, lines):
 def test_half_precision_and_rtol_widen_what_counts_as_the_replicas_mean():
     for more, options in (({"least_noise": 1e-3}, {}), ({}, {"rtol": 0.01})):
         lengths = [
-            len(said(sgd(parts=[{"r": m}], **more), sgd(logs=[{"r": 1.0}]), **options))
+            len(said(sgd(replica_mean=[{"r": m}], **more), sgd(logs=[{"r": 1.0}]), **options))
             for m in (1.009, 1.0105)
         ]
         assert lengths == [2, 3]
 
 
 def test_rows_that_the_replicas_return_must_agree():
-    several = sgd(parts=[{"r": KERNEL, "q": 1.0}], outputs=[{"r": OTHER}], size=[{"r": 12}])
-    assert verdict(several, sgd(outputs=[{"r": KERNEL}], size=[{"r": 12}])) == "broken"
-    assert verdict(several, sgd(outputs=[{"r": KERNEL}], size=[{"r": 6}])) == "passed"
+    several = sgd(
+        replica_mean=[{"r": KERNEL, "q": 1.0}], outputs=[{"r": OTHER}], result_sizes={"r": 12}
+    )
+    assert verdict(several, sgd(outputs=[{"r": KERNEL}], result_sizes={"r": 12})) == "broken"
+    assert verdict(several, sgd(outputs=[{"r": KERNEL}], result_sizes={"r": 6})) == "passed"
 
 
 def test_gradients_that_leave_the_step_uncombined_are_no_pass():
     lines = said(
-        job(step(parts=[{"w": KERNEL, "l": 1.0}])), job(step(gradient=[KERNEL], logs=[{"l": 1.0}]))
+        job(step(replica_mean=[{"w": KERNEL, "l": 1.0}])),
+        job(step(gradient=[KERNEL], logs=[{"l": 1.0}])),
     )
     assert lines[:2] == [
         "error",
@@ -228,8 +237,8 @@ def test_a_step_that_cannot_be_replayed_is_no_pass():
         "passed",
         f"open: {TITLE} could not be given its later batches on one device: no",
     ]
-    evaluation = call("eval_step", number=1, name="test", logs=[1.0])
-    unreplayed = call("eval_step", number=1, name="test", rows=[], not_replayed="no")
+    evaluation = call("eval_step", number=1, function="test", logs=[1.0])
+    unreplayed = call("eval_step", number=1, function="test", rows=[], not_replayed="no")
     trains = step(update=[KERNEL])
     assert said(job(trains, unreplayed), job(trains, evaluation))[::2] == [
         "passed",
@@ -239,7 +248,8 @@ def test_a_step_that_cannot_be_replayed_is_no_pass():
 
 def test_a_script_that_records_passes_on_its_own_values():
     several, one = (
-        job(step(update=[v], draws="unmatched"), recorded={"g": KERNEL}) for v in (OTHER, KERNEL)
+        job(step(update=[v], random_layout="unmatched"), recorded={"g": KERNEL})
+        for v in (OTHER, KERNEL)
     )
     judgement = judged(several, one)
     assert judgement.reason.startswith("agrees with one device in all values (1;")
@@ -274,10 +284,10 @@ def test_a_script_without_a_step_is_offered_the_flag():
 
 
 def test_a_difference_that_needs_the_random_numbers_is_no_finding():
-    def lines(undrawn):
+    def lines(fixed_random):
         controls = {
-            "explain": sgd(undrawn={"update": [undrawn]}),
-            "again": sgd(undrawn={"update": [OTHER]}),
+            "explain": sgd(fixed_random={"update": [fixed_random]}),
+            "again": sgd(fixed_random={"update": [OTHER]}),
         }
         return said(sgd(3), sgd(), controls=controls)
 
@@ -328,29 +338,34 @@ def test_a_rate_that_is_the_same_explains_nothing():
 
 @pytest.mark.parametrize(("seen", "wanted", "rows", "expected"), [(0.0, 1.0, 8, "broken"), (3.5, 1.5, 8, "passed"), (-0.5, 1.0, 1, "passed")])  # fmt: skip
 def test_a_count_up_to_one_is_a_share_of_the_rows(seen, wanted, rows, expected):
-    several, one = (sgd(logs=[v], count=[1], least_noise=1e-3, rows=[rows]) for v in (seen, wanted))
+    several, one = (
+        sgd(logs=[v], counts=["w"], least_noise=1e-3, rows=[rows]) for v in (seen, wanted)
+    )
     assert verdict(several, one) == expected
 
 
 def test_the_replicas_results_are_combined_in_every_pass_and_step():
     passes = {
-        name: {"parts": [{"r": n}]}
-        for n, name in enumerate(["same", "whole", "rotated", "undrawn"])
+        name: {"replica_mean": [{"r": n}]}
+        for n, name in enumerate(["same", "whole", "rotated", "fixed_random"])
     }
     several = sgd(
-        parts=[{"r": 2.0}, {"late": 1.0}, {"extra": 1.0, "r": 5.0}], logs=[{"a": 1.0}] * 4, **passes
+        replica_mean=[{"r": 2.0}, {"late": 1.0}, {"extra": 1.0, "r": 5.0}],
+        logs=[{"a": 1.0}] * 4,
+        **passes,
     )
     one = sgd(logs=[{"r": 4.0}, {"r": 9.0, "late": 1.0}])
-    values = (JobValues(run(1)).of_phase("train_step0", "train_step") for run in (several, one))
-    seen = combined(*values, 2, {}).seen
+    values = (RunValues(run(1)).of_phase("train_step0", "train_step") for run in (several, one))
+    seen = combined(*values, 2).actual
     assert seen.steps("logs") == {
         0: {"a": 1, "r": 4},
         1: {"a": 1, "late": 1},
         2: {"a": 1, "r": 10},
         3: {"a": 1},
     }
-    assert [seen.steps("logs", name) for name in passes] == [{0: {"r": 2 * n}} for n in range(4)]
-    assert seen.anywhere("logs")["r"] == 4
+    assert [seen.steps("logs", name.replace("_", "-")) for name in passes] == [
+        {0: {"r": 2 * n}} for n in range(4)
+    ]
 
 
 def test_a_training_step_that_cannot_be_replayed_spoils_another_that_agrees():
@@ -376,7 +391,7 @@ def test_an_error_is_placed_by_the_step_that_was_open_or_came_last():
 
 def test_a_finding_names_its_file_from_the_working_folder():
     source = {"file": str(Path.cwd() / "a/t.py"), "line": 3, "function": "step", "code": "def"}
-    (finding,) = judged(sgd(2, sources={"step": source}), sgd()).result.findings
+    (finding,) = judged(sgd(2, step_source=source), sgd()).result.findings
     assert (finding.file, finding.line, finding.located) == ("a/t.py", 3, "function")
 
 

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from jobs import KERNEL, OTHER, call, findings, fit, job, judged, said
 
-from replicheck.judge.job.slots import Slot, slots
-
 TWICE = "is 2.00x that on one device (the device count)"
 
 
@@ -94,7 +92,8 @@ def test_the_update_of_a_gradient_that_is_mostly_rounding_is_left_out(
     def run(off, factor, **more):
         own = {
             "update": [{"w": KERNEL, "b/c": factor * OTHER}],
-            "slots": [{"b_c_m": factor * OTHER}],
+            "slots": [{"m": factor * OTHER}],
+            "slots_of": [("m", "b/c", "first")],
         }
         return fit({"w": KERNEL, "b/c": 1e-4 * (1 + off) * OTHER}, least_noise=least, **own, **more)
 
@@ -120,7 +119,7 @@ def test_an_update_within_its_noise_and_above_the_limit_is_not_said_to_agree(rto
 @pytest.mark.parametrize(("kind", "steps"), [("update", 1), ("state", 3)])
 @pytest.mark.parametrize(("share", "wanted"), [(0.9, "passed"), (1.1, "broken")])
 def test_a_change_is_as_coarse_as_its_weight(kind, steps, share, wanted):
-    one = trains(3, resolution={kind: [1e-3]}, **{kind: [1.0]})
+    one = trains(3, resolution={"w": 1e-3}, **{kind: [1.0]})
     assert verdict(trains(3, **{kind: [1 + share * steps * 1e-3]}), one) == wanted
 
 
@@ -149,7 +148,8 @@ def test_slots_are_judged_by_role_and_a_counter_is_exact():
     def run(velocity=1.0, count=100000, **more):
         named = {"o/a_m": KERNEL, "o/b_m": OTHER, "o/iteration": count}
         named |= {"o/a_v": velocity * 1e-6 * KERNEL, "o/b_v": velocity * 1e-6 * OTHER}
-        return trains(slots=[named], update=[{"a": KERNEL, "b": OTHER}], **more)
+        slots = [(f"o/{weight}_{role}", weight, role) for weight in "ab" for role in "mv"]
+        return trains(slots=[named], slots_of=slots, update=[{"a": KERNEL, "b": OTHER}], **more)
 
     assert findings(run(1.05), run()) == [
         "step 0: the optimizer's state is 1.05x that on one device"
@@ -164,15 +164,6 @@ def test_slots_are_judged_by_role_and_a_counter_is_exact():
         "between the runs",
     ]
     assert verdict(run(count=7, rate=[2.0]), run(rate=[1.0])) == "broken"
-
-
-def test_a_slot_belongs_to_the_weight_with_the_longest_name_in_it():
-    weights = ["dense/kernel", "net/dense/kernel", "net/dense/kernel#7"]
-    assert slots(["adam/net_dense_kernel_m#12", "m/dense/kernel", "adam/iter"], weights) == [
-        Slot("adam/net_dense_kernel_m#12", tuple(weights[1:]), "adam__m"),
-        Slot("m/dense/kernel", ("dense/kernel",), "m_"),
-        Slot("adam/iter", (), "adam/iter"),
-    ]
 
 
 def evaluates(**parts):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jobs import KERNEL, OTHER, call, cell, fit, job, judged, said
 
-from replicheck.judge import script_failures, script_verdict
+from replicheck.check.judge import controls, failures
 from replicheck.model.lock import Lock, Project
 from replicheck.model.stack import Stack
 
@@ -74,7 +74,8 @@ def test_a_nan_as_written_is_a_finding(kind):
 
 def test_draws_that_repeat_are_a_caveat_in_keras_and_a_finding_in_the_script():
     def run(**repeating):
-        return job(*(call(number=n, repeating=repeating, **G) for n in (0, 1)))
+        ops = [{"name": name, "is_keras": is_keras} for name, is_keras in repeating.items()]
+        return job(*(call(number=n, random_ops=ops, **G) for n in (0, 1)))
 
     result = judged(run(a=True, b=True, c=False), run(), devices=4).result
     same = "the same random numbers on every replica, so a batch gets 1/4 as many different ones"
@@ -93,11 +94,16 @@ def test_draws_that_repeat_are_a_caveat_in_keras_and_a_finding_in_the_script():
     [("11", "11", "broken"), ("own", "own", "broken"), ("1", "11", "error"), ("unmatched", "unmatched", "error")],
 )  # fmt: skip
 def test_a_difference_counts_only_with_the_same_random_numbers(own, other, verdict):
-    lines = said(fit(OTHER, draws=own), fit(KERNEL, draws=other))
+    lines = said(fit(OTHER, random_layout=own), fit(KERNEL, random_layout=other))
     excuse = ", but the runs could not be given the same random numbers"
     assert (lines[0], lines[1].endswith(excuse)) == (verdict, verdict == "error")
-    assert judged(fit(KERNEL, draws=own), fit(KERNEL, draws=other)).verdict == "passed"
-    assert judged(fit(KERNEL[:3], draws=own), fit(KERNEL, draws=other)).verdict == "broken"
+    assert (
+        judged(fit(KERNEL, random_layout=own), fit(KERNEL, random_layout=other)).verdict == "passed"
+    )
+    assert (
+        judged(fit(KERNEL[:3], random_layout=own), fit(KERNEL, random_layout=other)).verdict
+        == "broken"
+    )
 
 
 ALONE = "raised ValueError: no; on one device it does not"
@@ -233,12 +239,14 @@ RECORDS = job(FIT, recorded={"g": KERNEL})
     ],
 )  # fmt: skip
 def test_a_further_run_is_made_only_where_it_could_change_the_verdict(several, one, needed):
-    controls = script_verdict.controls_for(cell(), several(2), one(1), judged(several, one), True)
-    assert {name: control.devices for name, control in controls.items()} == needed
+    found = controls.needed(cell(), several(2), one(1), judged(several, one), True)
+    assert {name: control.devices for name, control in found.items()} == needed
 
 
 def test_a_model_that_keras_refuses_is_a_finding_once_and_comes_first():
-    several = job(*(call(number=n, refused="RuntimeError: no", gradient=[OTHER]) for n in (0, 1)))
+    several = job(
+        *(call(number=n, build_error="RuntimeError: no", gradient=[OTHER]) for n in (0, 1))
+    )
     first, *others = judged(several, job(FIT, call(number=1, **G))).result.findings
     text = "fit at t.py:1: under a strategy, Keras first calls the model, which raises RuntimeError: no"
     assert (first.text, first.kind, first.remedy) == (text, "raises", "give the model a call()")
@@ -268,8 +276,8 @@ BY_HAND = "make the model under a strategy or a distribution, or shard the batch
         (job(EVALUATE, EVALUATE), job(EVALUATE), "passed", "agreed: evaluate at t.py:2: logs, on 1 batch (2 calls)"),
         (job(call("evaluate", logs=[0.0])), None, "error", "nothing in evaluate at t.py:1 could be compared"),
         (job(call("load", rows=[], weights=[KERNEL])), None, "error", f"never used its devices in load at t.py:1; {BY_HAND}"),
-        (job(FIT, notes={"own_loop": "t.py:5"}), None, "error", "on one device, the script trains outside any step that can be checked, at t.py:5; put that in a function under jit, pmap or strategy.run, or record its gradients with replicheck_probe.record"),
-        (job(FIT, notes={"own_loop": "t.py:5"}, recorded={"g": KERNEL}), None, "passed", "agreed: recorded by the script: all values (1; allowed 1.0e-04)"),
+        (job(FIT, notes={"unchecked_update": "t.py:5"}), None, "error", "on one device, the script trains outside any step that can be checked, at t.py:5; put that in a function under jit, pmap or strategy.run, or record its gradients with replicheck_probe.record"),
+        (job(FIT, notes={"unchecked_update": "t.py:5"}, recorded={"g": KERNEL}), None, "passed", "agreed: recorded by the script: all values (1; allowed 1.0e-04)"),
         (job(FIT, recorded={"a": 1.5, "b": 2.5}), job(FIT, recorded={"a": 1.5}, **ENDED), "passed", FIT_AGREED),
         (job(FIT, recorded={"a": 1.5}, **ENDED), job(FIT, recorded={"a": 1.5, "b": 2.5}), "passed", FIT_AGREED),
         (fit(KERNEL, last_batch="not reached"), None, "passed", "open: the last batch of fit at t.py:1: the data is too long to read to its end, and its length is not known"),
@@ -316,7 +324,7 @@ def test_a_missing_import_is_never_a_later_line_to_pass_over(module, advice):
 def test_a_project_may_have_the_missing_import_in_an_extra():
     lock = Lock.model_construct(project=Project())
     stack = Stack("s", "uv.lock", packages={"jax": "0.5.0"}, lock=lock)
-    failure = script_failures.own_failure(
+    failure = failures.own_failure(
         replace(cell(), stack=stack), fails(FIT, missing_module="six")(2)
     )
     assert failure.endswith("uv.lock+six==VERSION, or with an --extra or --group that has it")

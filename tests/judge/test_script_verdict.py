@@ -1,11 +1,13 @@
 """The verdict on a user's script, and its class in a gate, from evidence that is fed in."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from jobs import cell, judged, side
 
-from replicheck.judge import script_verdict
-from replicheck.model.script_notes import ScriptNotes
+from replicheck.check.judge import controls, verdict
+from replicheck.model.trace import Trace
 from replicheck.model.verdict import Judgement
 from replicheck.upgrade.changes import Change, classify
 from samples import evidence
@@ -16,7 +18,8 @@ SHUFFLED = G[::-1]
 
 def records(values=None, notes=None, **fields):
     """What a script does, as a function from the number of its devices to the evidence."""
-    return does("returned", values=values, script=notes and ScriptNotes(**notes), **fields)
+    run = does("returned", values=values, **fields)
+    return lambda devices: replace(run(devices), trace=Trace(**notes or {}))
 
 
 def does(kind, **fields):
@@ -49,7 +52,11 @@ ON_EIGHT = {"devices_found": tuple(f"cpu:{i}" for i in range(8))}
         (raises(type="MemoryError"), "error", "could not be checked: the machine ran out"),
         (records(), "error", "captured nothing: it called no Keras"),
         (records({"g": []}), "error", "captured nothing: all that it recorded is empty (g)"),
-        (records({}, {"empty": ["d"]}), "error", "captured nothing: all that it recorded is em"),
+        (
+            records({}, {"empty_records": ["d"]}),
+            "error",
+            "captured nothing: all that it recorded is em",
+        ),
         (records({"g": G}, devices_found=None), "error", "never used its devices: it imported"),
         (records({"g": G}, **ON_EIGHT), "error", "needs 2 cpu devices"),
         (records({"g": G}, versions={"jax": "9"}), "error", "imported jax 9"),
@@ -86,8 +93,8 @@ def test_a_script_that_does_not_work_on_one_device_says_nothing_of_several(one, 
 
 def test_a_reference_passes_or_is_an_error_and_never_a_finding():
     expected = Judgement("passed", "recorded finite values (1)")
-    assert script_verdict.judge_reference(cell().reference, RIGHT(1)) == expected
-    assert script_verdict.judge_reference(cell().reference, raises()(1)).verdict == "error"
+    assert verdict.judge_reference(cell().reference, RIGHT(1)) == expected
+    assert verdict.judge_reference(cell().reference, raises()(1)).verdict == "error"
 
 
 def test_an_exit_is_explained_by_the_last_line_before_its_traceback():
@@ -123,7 +130,7 @@ def test_one_device_must_be_seen_to_work_only_if_it_is_a_gpu(kind, verdict):
     ],
 )
 def test_a_pass_needs_a_value_that_could_have_differed(values, empty, verdict):
-    same = records(values, {"empty": empty})
+    same = records(values, {"empty_records": empty})
     judgement = judged(same, same)
     assert judgement.verdict == verdict
     assert judgement.reason.startswith("recorded nothing that could") == (verdict == "error")
@@ -181,7 +188,7 @@ def test_a_pass_says_what_it_allowed_and_what_it_does_not_cover(several, one, li
     ],
 )
 def test_the_other_runs_are_spared_only_if_they_could_show_nothing(first, reason):
-    found = script_verdict.reason_to_stop(cell(), first(2), None)
+    found = controls.reason_to_stop(cell(), first(2), None)
     assert (found and found[: len(reason)]) == reason
 
 

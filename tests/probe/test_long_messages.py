@@ -1,6 +1,6 @@
 """What the probe keeps of a very long error message."""
 
-from replicheck_probe._runner.exchange import described
+from replicheck_probe._system.exchange import described
 
 FRAMES = "".join(f'    File "keras/engine/topology.py", line {i}, in call\n' for i in range(100))
 CAUSE = "Incompatible shapes: [8,128] vs. [32,128]"

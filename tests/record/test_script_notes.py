@@ -1,8 +1,8 @@
 from pathlib import Path
 
-from replicheck.model.script_result import ScriptResult
+from replicheck.check.output.notes import not_reached
+from replicheck.model.finding import ScriptResult
 from replicheck.record.run_json import Run
-from replicheck.record.script_notes import not_reached
 
 CHECK = Path(__file__).parents[1] / "released/project/runs/check/run.json"
 

@@ -22,7 +22,7 @@ def test_each_module_of_cli_is_a_command():
     }
 
 
-def test_only_upgrade_asks_for_the_kind_of_a_workload():
+def test_only_check_and_upgrade_ask_for_the_kind_of_a_workload():
     asking = set()
     for path in HOST.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
@@ -30,7 +30,7 @@ def test_only_upgrade_asks_for_the_kind_of_a_workload():
             asks = is_test or isinstance(node, ast.MatchClass)
             if asks and re.search(r"\b(Case|Script)\b", ast.unparse(node)):
                 asking.add(path.relative_to(HOST).parts[0])
-    assert asking == {"upgrade"}
+    assert asking == {"check", "upgrade"}
 
 
 PAGE = (ROOT / "docs/architecture.md").read_text()

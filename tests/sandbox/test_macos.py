@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from replicheck_probe._runner.exchange import Exchange
 from replicheck_probe._sandbox import macos
 from replicheck_probe._sandbox.plan import Plan
+from replicheck_probe._system.exchange import Exchange
 
 
 def plan(paths=(), caches=(), network=False):

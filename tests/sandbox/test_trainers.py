@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
+from replicheck.check import runs
 from replicheck.model.outcome import Outcome
 from replicheck.model.sandbox import SandboxReport
-from replicheck.run import script_runs
 from samples import RIGHT, python_of
 
 NATIVE_WRITERS = """
@@ -161,8 +161,8 @@ def test_runs_that_disturb_each_other_are_repeated_in_turn(jax_desk):
 )
 def test_only_as_many_as_fit_in_the_free_memory(monkeypatch, megabytes, alone, fit):
     memory = type("Memory", (), {"available": 6000 << 20})
-    monkeypatch.setattr(script_runs.psutil, "virtual_memory", lambda: memory)
-    monkeypatch.setattr(script_runs, "_CONTAINER_MEMORY", {})
+    monkeypatch.setattr(runs.psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr(runs, "_CONTAINER_MEMORY", {})
     report = SandboxReport(means="Landlock", needs_to_run_alone=alone)
     first = Outcome(kind="returned", sandbox=report, peak_megabytes=megabytes)
-    assert script_runs._runs_that_fit(first) == fit
+    assert runs._runs_that_fit(first) == fit

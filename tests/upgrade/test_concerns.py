@@ -6,7 +6,7 @@ import pytest
 
 from replicheck.catalog.catalog import Catalog
 from replicheck.upgrade.concerns import Seen, features_among, why_it_concerns
-from replicheck_probe._runner.features import names_in
+from replicheck_probe._check.script.user_code import names_in
 from samples import GUARD, RIGHT
 from teams import write
 

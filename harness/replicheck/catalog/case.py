@@ -117,9 +117,7 @@ class Case(Workload):
 
         return case_verdict.judge_reference(cell, evidence)
 
-    def judge(
-        self, cell: Cell, evidence: Evidence, reference: Evidence, controls: object = None
-    ) -> Judgement:
+    def judge(self, cell: Cell, evidence: Evidence, reference: Evidence) -> Judgement:
         from replicheck.judge import case_verdict
 
         return case_verdict.judge(cell, evidence, reference)

@@ -4,11 +4,13 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from replicheck.check import page, plots
+from replicheck.check.judge import verdict
+from replicheck.check.output import page, plots
+from replicheck.check.output.summary import summary_of
+from replicheck.check.runs import run_cells
 from replicheck.check.script import Script
 from replicheck.execute.cell_files import read_evidence
 from replicheck.execute.options import RunOptions
-from replicheck.judge import script_verdict
 from replicheck.model.stack import Stack
 from replicheck.record import check_json
 from replicheck.record.run_json import Run
@@ -24,6 +26,7 @@ class CheckResult:
     run: Run
     folder: Path
     was_stopped: bool
+    has_calls: bool  # besides values that the script recorded
 
 
 def check_script(
@@ -38,18 +41,18 @@ def check_script(
         # Those of another check would pass for this one's, were this one killed.
         for name in (check_json.FILE, page.FILE):
             (session.store.folder / name).unlink(missing_ok=True)
-        session.run(cells)
+        run_cells(session, cells)
     store = session.store
     run = store.read()
-    check = check_json.of_run(run)
+    check = summary_of(run)
     write_atomically(store.folder / check_json.FILE, check.model_dump_json(indent=1) + "\n")
     progress.doing("writing the page")
     judged = {record.id for record in run.cells if record.result and record.devices > 1}
     reference = read_evidence(store.cell_folder(cells[0].reference))
     comparisons = [
-        script_verdict.compare_calls(cell, read_evidence(store.cell_folder(cell)), reference)
+        verdict.compare_calls(cell, read_evidence(store.cell_folder(cell)), reference)
         for cell in cells
         if cell.id in judged
     ]
     write_atomically(store.folder / page.FILE, page.render(check, plots.of_job(comparisons)))
-    return CheckResult(check, run, store.folder, session.stop.is_set())
+    return CheckResult(check, run, store.folder, session.stop.is_set(), bool(reference.trace.calls))

@@ -2,15 +2,16 @@
 
 import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePath
 
 from replicheck.catalog.case import Case
-from replicheck.check.matches import matching_cases
+from replicheck.check.judge import verdict
+from replicheck.check.judge.known_cases import matching_cases
 from replicheck.check.notebook import CodeCell
 from replicheck.check.script_options import ScriptOptions
-from replicheck.judge import hangs, machine_errors, script_verdict
+from replicheck.judge import machine_errors
 from replicheck.model.cell import Cell
 from replicheck.model.frameworks import FRAMEWORKS
 from replicheck.model.outcome import Evidence
@@ -43,7 +44,7 @@ class Script(Workload):
     replay: Path  # the first run leaves its weights and batches here, for all the others
     known_cases: Sequence[Case] = ()  # to which a finding may point
     notebook: Sequence[CodeCell] = ()
-    control: str | None = None  # one of those in judge/script_verdict.py
+    control: str | None = None  # one of those in judge/controls.py
     stack: str = ""  # the name of the one that this run is on
     tries_checkpoints: bool = False  # after its end, it loads what it saved on the first stack
     is_patient: bool = False  # it may compute until its deadline with no call to check
@@ -79,12 +80,6 @@ class Script(Workload):
             "frameworks": [asdict(row) for row in FRAMEWORKS.values() if row.is_loaded_on_import],
         }
         return {"script": None, "check": check}
-
-    def for_run(self, stack: str, command: str | None) -> "Script":
-        return replace(self, stack=stack, tries_checkpoints=command == "gate")
-
-    def without_extras(self, evidence: Evidence) -> "Script | None":
-        return replace(self, tries_checkpoints=False) if evidence.notes.in_checkpoints else None
 
     @property
     def variables(self) -> Mapping[str, str]:
@@ -126,7 +121,7 @@ class Script(Workload):
         return machine_errors.outside_error(evidence)
 
     def judge_reference(self, cell: Cell, evidence: Evidence) -> Judgement:
-        return script_verdict.judge_reference(cell, evidence)
+        return verdict.judge_reference(cell, evidence)
 
     def judge(
         self,
@@ -136,47 +131,11 @@ class Script(Workload):
         controls: Mapping[str, Evidence] | None = None,
     ) -> Judgement:
         strict = self.options.strict
-        judgement = script_verdict.judge(cell, evidence, reference, controls or {}, strict)
+        judgement = verdict.judge(cell, evidence, reference, controls or {}, strict)
         if judgement.verdict != "broken" or not judgement.result:
             return judgement
-        matches = matching_cases(
-            cell, evidence.outcome, judgement.result.findings, self.known_cases
-        )
+        matches = matching_cases(cell, evidence, judgement.result.findings, self.known_cases)
         return replace(judgement, matches=tuple(matches))
-
-    def controls_for(
-        self, cell: Cell, evidence: Evidence, reference: Evidence, judgement: Judgement
-    ) -> Mapping[str, Cell]:
-        is_first = cell.devices == max(self.counts)
-        needed = script_verdict.controls_for(cell, evidence, reference, judgement, is_first)
-        return {
-            name: replace(of, workload=replace(self, control=name)) for name, of in needed.items()
-        }
-
-    def reason_to_stop(
-        self, cell: Cell, evidence: Evidence, run_control: Callable[[str, Cell], Evidence]
-    ) -> str | None:
-        def scout(seconds: float) -> Evidence:
-            # In a folder of its own, since the batches that it records are for one device.
-            brief = replace(
-                self,
-                control=script_verdict.SCOUT,
-                options=replace(self.options, deadline=seconds),
-                replay=self.replay.with_name(f".scout-{self.label}-{self.stack}"),
-            )
-            return run_control(script_verdict.SCOUT, replace(cell.reference, workload=brief))
-
-        return script_verdict.reason_to_stop(cell, evidence, scout)
-
-    def leaves_all_to_replay(self, first: Evidence) -> bool:
-        """In a gate, a later run would have to save the checkpoints that this one never came to."""
-        lacks_saves = first.notes.was_ended and not (self.replay / "checkpoints.json").exists()
-        return first.outcome.kind == "returned" and not (self.tries_checkpoints and lacks_saves)
-
-    def with_more_time(self, evidence: Evidence, reference: Evidence) -> "Script | None":
-        return (
-            replace(self, is_patient=True) if hangs.needs_more_time(evidence, reference) else None
-        )
 
     def rerun_command(self, cell: Cell, flags: Sequence[str], repeat: int) -> list[str]:
         counts = self.counts if len(self.counts) > 1 else (1, 2)

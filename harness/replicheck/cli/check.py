@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from replicheck.check import finding_text, page
 from replicheck.check.check_script import CheckResult, check_script
 from replicheck.check.load import script_loader
+from replicheck.check.output import finding_text, page
+from replicheck.check.output.notes import notes_by_heading
 from replicheck.check.script import Script
 from replicheck.check.script_options import DEFAULT_DEADLINE, DEFAULT_STEPS
 from replicheck.cli.shared import flags
@@ -22,7 +23,6 @@ from replicheck.model.frameworks import FRAMEWORKS
 from replicheck.model.stack import Stack
 from replicheck.record import summary
 from replicheck.record.check_json import DeviceCount
-from replicheck.record.script_notes import notes_by_heading
 from replicheck.run import selection
 from replicheck.support.errors import BadInput
 from replicheck.support.paths import display_path
@@ -140,7 +140,7 @@ def _print_count(count: DeviceCount, result: CheckResult) -> None:
     findings = [finding for finding in result.check.findings if finding.devices == count.devices]
     lines = finding_text.with_causes(count.reason.splitlines(), findings)
     lines += (f"a known case has this symptom: replicheck show {name}" for name in count.matches)
-    if any(cell.outcome.script and cell.outcome.script.calls for cell in result.run.cells):
+    if result.has_calls:
         lines += (f"agreed: {line}" for line in count.agreed)
     if count.verdict != "passed" and count.log:
         lines.append(f"log: {display_path(result.folder / count.log)}")
@@ -154,5 +154,6 @@ def _versions(result: CheckResult) -> str:
     framework = next((note.framework for note in notes if note.framework), None)
     if not (framework and result.check.versions):
         return ""
+    versions = result.check.versions  # a run that crashed has not reported all of them
     packages = reversed(FRAMEWORKS[framework].packages)
-    return f" ({' on '.join(f'{name} {result.check.versions.get(name)}' for name in packages)})"
+    return f" ({' on '.join(f'{name} {versions.get(name, str())}'.strip() for name in packages)})"

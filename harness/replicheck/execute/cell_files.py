@@ -5,21 +5,21 @@ import zipfile
 import zlib
 from pathlib import Path
 
-import numpy as np
-
-from replicheck.model.outcome import Evidence, Outcome, Values
+from replicheck.execute.trace_files import (
+    NOT_TEXT,
+    OBSERVATIONS,
+    TRACE,
+    read_arrays,
+    read_observations,
+    read_trace,
+)
+from replicheck.model.outcome import Evidence, Outcome
 from replicheck.support import secrets
 from replicheck.support.paths import display_path, write_atomically
 
 OUTCOME = "outcome.json"
 VALUES = "values.npz"
 LOG = "log.txt"
-# The fields by which an outcome is judged. No script can put a value in one, though a variable
-# that is passed on, such as KERAS_BACKEND, may have the same.
-NOT_TEXT = frozenset(
-    {"kind", "type", "module", "bases", "versions", "framework", "keras", "raised_in", "traits"}
-    | {"id", "method", "at", "phases", "replayed", "milestones", "file", "ended_in", "draws"}
-)
 
 
 class Damaged(Exception):
@@ -45,12 +45,13 @@ def read_whole_evidence(folder: Path) -> Evidence:
 
 def _read(folder: Path) -> Evidence:
     outcome = Outcome.model_validate_json((folder / OUTCOME).read_bytes())
-    values: Values = {}
-    if outcome.has_values:
-        with (folder / VALUES).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            # By member name: for the key "a.npy", NumPy would return the value named "a".
-            values = {name: archive[f"{name}.npy"] for name in archive.files}
-    return Evidence(outcome, values, (folder / LOG).read_text(encoding="utf-8", errors="replace"))
+    return Evidence(
+        outcome,
+        read_arrays(folder / VALUES) if outcome.has_values else {},
+        (folder / LOG).read_text(encoding="utf-8", errors="replace"),
+        read_trace(folder / TRACE),
+        read_observations(folder / OBSERVATIONS),
+    )
 
 
 def write_outcome(outcome: Outcome, folder: Path) -> None:

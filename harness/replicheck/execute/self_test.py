@@ -78,9 +78,7 @@ class SelfTest(Workload):
             return Judgement("error", problem)
         return Judgement("passed", f"agrees with NumPy in {len(evidence.values)} operations")
 
-    def judge(
-        self, cell: Cell, evidence: Evidence, reference: Evidence, controls: object = None
-    ) -> Judgement:
+    def judge(self, cell: Cell, evidence: Evidence, reference: Evidence) -> Judgement:
         return self.judge_reference(cell, evidence)
 
     def rerun_command(self, cell: Cell, flags: Sequence[str], repeat: int) -> list[str]:
@@ -116,7 +114,7 @@ class SelfTests:
         """Makes a script's run an error if the framework that it trained with fails its test."""
         if cell.workload.framework or not self._supervisor.options.cell_settings.are_gpu_like(cell):
             return
-        if name := read_evidence(folder).notes.framework:
+        if name := read_evidence(folder).trace.framework:
             self._trained_with[cell.workload.name, cell.stack.name] = FRAMEWORKS[name]
             if failure := self.failure_before(cell):
                 write_outcome(Outcome(kind="error", message=failure), folder)

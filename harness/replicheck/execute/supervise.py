@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from replicheck.execute import file_use, live_output, usage
+from replicheck.execute import file_use, live_output, trace_files, usage
 from replicheck.execute.cell_files import LOG, VALUES, write_outcome
 from replicheck.execute.log import CappedLog
 from replicheck.execute.options import RunOptions
@@ -77,6 +77,7 @@ class Supervisor:
                         log.write(f"\n[replicheck: stopped the cell here]\n{stack}".encode())
                     usage.keep(scratch, folder)
                 outcome = sandbox.added_to(outcome) if sandbox else outcome
+                outcome = trace_files.keep(scratch, folder, outcome)
                 inputs = self._inputs(cell, scratch, began)
                 if outcome.has_values:
                     shutil.move(scratch / VALUES, folder / VALUES)

@@ -31,7 +31,7 @@ _BUSY_WINDOW = 2.0
 # For a cell to write its stack: at its deadline, when it may wait long for a core, and on a stop.
 _STACK_SECONDS, _STACK_SECONDS_ON_STOP = 30.0, 2.0
 _HARNESS_FILE = re.compile(r"runpy|replicheck_probe/")
-_LIBRARY_FILE = re.compile(r"/lib/python3|-packages/|^<")
+_LIBRARY_FILE = re.compile(r"/lib/python3\.\d+/|/(site|dist)-packages/|^<")
 
 # Entered for as long as a cell waits without computing.
 WhileIdle = Callable[[], contextlib.AbstractContextManager[None]]
@@ -75,7 +75,7 @@ class Watch:
         started = time.monotonic()
         ending = self._enforce_deadline(deadline)
         so_far: dict[str, Any] = {}
-        for name in ("devices.json", "progress.json", "milestones.json"):
+        for name in ("devices.json", "milestones.json"):
             so_far |= _read(self._scratch / name)
         return Outcome(
             **_read(marker) | so_far | ending,

@@ -70,10 +70,10 @@ def _keras_bridge(cell: Cell) -> str | None:
 
 def _value_check(observed: ObservedCell, name: str, files: dict[str, bytes]) -> dict[str, str]:
     """The template's fields for checking the value `name`. A large one is added to `files`."""
-    wanted = wide(observed.wanted[name])
+    wanted = wide(observed.expected[name])
     tolerance = FixedTolerance.of(observed.cell.workload)
     is_exact = (
-        observed.wanted[name].dtype.kind in "biu"
+        observed.expected[name].dtype.kind in "biu"
         and observed.evidence.values[name].dtype.kind in "biu"
     )
     if wanted.size <= _INLINE_NUMBERS and wanted.dtype.kind != "c":

@@ -42,10 +42,10 @@ def norm(arrays: Iterable[Array]) -> float:
     return math.hypot(*parts)
 
 
-def distance(value: Array, wanted: Array) -> float:
+def distance(value: Array, expected: Array) -> float:
     """The L2 norm of the difference."""
     with np.errstate(all="ignore"):
-        return norm([wide(value) - wanted])
+        return norm([wide(value) - expected])
 
 
 def relative_error(*pairs: tuple[Array, Array]) -> float:
@@ -53,26 +53,26 @@ def relative_error(*pairs: tuple[Array, Array]) -> float:
 
     The pairs are taken together. Where the error has no size it is infinite, and never NaN.
     """
-    apart = math.hypot(*(distance(value, wanted) for value, wanted in pairs))
-    size = norm(wanted for _, wanted in pairs)
+    apart = math.hypot(*(distance(value, expected) for value, expected in pairs))
+    size = norm(expected for _, expected in pairs)
     if not apart:
         return 0.0
     return apart / size if size and math.isfinite(size) else math.inf
 
 
-def single_factor(value: Array, wanted: Array) -> float | None:
-    """The factor by which `value` is `wanted`, if one factor explains their difference."""
+def single_factor(value: Array, expected: Array) -> float | None:
+    """The factor by which `value` is `expected`, if one factor explains their difference."""
     with np.errstate(all="ignore"):
-        size = norm([wanted])
-        value, wanted = wide(value) / size, wide(wanted) / size
-        ratio = float(np.real(np.vdot(wanted, value)))
-        is_explained = norm([value - ratio * wanted]) <= 0.05 * norm([value - wanted])
+        size = norm([expected])
+        value, expected = wide(value) / size, wide(expected) / size
+        ratio = float(np.real(np.vdot(expected, value)))
+        is_explained = norm([value - ratio * expected]) <= 0.05 * norm([value - expected])
     return ratio if is_explained and math.isfinite(ratio) else None
 
 
-def is_multiple(value: Array, wanted: Array) -> bool:
-    """Whether `value` is `wanted` times a nonzero factor, in too many numbers for chance."""
-    return bool(np.count_nonzero(wanted) >= ENOUGH_NUMBERS and single_factor(value, wanted))
+def is_multiple(value: Array, expected: Array) -> bool:
+    """Whether `value` is `expected` times a nonzero factor, in too many numbers for chance."""
+    return bool(np.count_nonzero(expected) >= ENOUGH_NUMBERS and single_factor(value, expected))
 
 
 def is_device_count(ratio: float, devices: int) -> bool:

@@ -22,7 +22,7 @@ def judge(cell: Cell, evidence: Evidence, reference: Evidence) -> Judgement:
     difference = comparison.difference()
     if difference is None:
         is_shown_to_differ = any(expected.diverges for expected in cell.workload.expectations)
-        if not (is_shown_to_differ or any(value.any() for value in comparison.wanted.values())):
+        if not (is_shown_to_differ or any(value.any() for value in comparison.expected.values())):
             return Judgement("error", "recorded only zeros, in which no factor would show")
         agreed = f"agrees with the reference in all values ({len(evidence.values)})"
         return Judgement("vanished" if symptom else "passed", agreed)

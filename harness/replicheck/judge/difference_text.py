@@ -9,7 +9,7 @@ from replicheck.model.difference import Difference, Part
 
 @dataclass(frozen=True)
 class Against:
-    """How a sentence names the run that gave the wanted values."""
+    """How a sentence names the run that gave the expected values."""
 
     name: str
     place: str | None = None  # for a script, whose other run is known by where it ran
@@ -60,8 +60,8 @@ def _clause(difference: Difference, against: Against) -> str:
     if difference.kind == "extra":
         return f"recorded {what}, which {against.name} lacks"
     if difference.shapes:
-        seen, wanted = map(list, difference.shapes)
-        other = f"and {wanted} {against.place}" if against.place else f"{against.name} {wanted}"
+        seen, expected = map(list, difference.shapes)
+        other = f"and {expected} {against.place}" if against.place else f"{against.name} {expected}"
         return f"{what} has the shape {seen}, {other}"
     if difference.kind == "nonfinite":
         return f"{what} is not finite"
@@ -83,8 +83,8 @@ def _how_far_off(difference: Difference, against: Against) -> str:
     error = difference.error
     off = f"off by {error * 100:.3g}%" if error is not None and math.isfinite(error) else "off"
     if difference.numbers:
-        seen, wanted = difference.numbers
-        return f"{seen:.7g}, {against.value} {wanted:.7g} ({off})"
+        seen, expected = difference.numbers
+        return f"{seen:.7g}, {against.value} {expected:.7g} ({off})"
     if difference.norm_ratio is not None:
         return f"{off} from {against.value} (norm {difference.norm_ratio:.2f}x)"
     return f"{off} from {against.value} (largest difference {difference.largest:.3g})"

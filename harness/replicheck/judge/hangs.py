@@ -64,7 +64,7 @@ def script_hangs(cell: Cell, outcome: Outcome, reference: Evidence | None) -> bo
 
 def needs_more_time(evidence: Evidence, reference: Evidence) -> bool:
     """Whether a run was ended for computing long at a place that one device got past."""
-    return bool(evidence.notes.stall and not reference.notes.stall)
+    return bool(evidence.trace.stall and not reference.trace.stall)
 
 
 def stalled_elsewhere(evidence: Evidence, reference: Evidence) -> str | None:
@@ -72,7 +72,7 @@ def stalled_elsewhere(evidence: Evidence, reference: Evidence) -> str | None:
 
     One of them may be waiting at a line that the other passed in no time.
     """
-    own, other = evidence.notes.stall, reference.notes.stall
+    own, other = evidence.trace.stall, reference.trace.stall
     if not (own and other):
         return None
     if {*own.recent_lines} & {*other.lines} or {*other.recent_lines} & {*own.lines}:

@@ -40,7 +40,7 @@ class ObservedCell:
         return self.judgement.verdict
 
     @property
-    def wanted(self) -> Values:
+    def expected(self) -> Values:
         return self.reference.values_for(self.cell.ranks)
 
 
@@ -91,12 +91,12 @@ def _hang(observed: ObservedCell) -> Hangs | None:
 
 def first_wrong(observed: ObservedCell) -> str | None:
     """The name of the first value that differs from the reference, if both have the same names."""
-    values, wanted = observed.evidence.values, observed.wanted
+    values, expected = observed.evidence.values, observed.expected
     tolerance = FixedTolerance.of(observed.cell.workload)
-    if values.keys() != wanted.keys():
+    if values.keys() != expected.keys():
         return None
-    for name in wanted:
-        if not tolerance.agree(values[name], wanted[name]):
+    for name in expected:
+        if not tolerance.agree(values[name], expected[name]):
             return name
     return None
 
@@ -104,19 +104,19 @@ def first_wrong(observed: ObservedCell) -> str | None:
 def _divergence(observed: ObservedCell) -> Diverges | None:
     if not (name := first_wrong(observed)):
         return None
-    value, wanted = observed.evidence.values[name], observed.wanted[name]
+    value, expected = observed.evidence.values[name], observed.expected[name]
     tolerance = FixedTolerance.of(observed.cell.workload)
-    if value.shape != wanted.shape:
+    if value.shape != expected.shape:
         return Diverges.model_validate({"value": name, "shape": list(value.shape)})
     if not finite(value):
         return Diverges(value=name, nonfinite=True)
-    if observed.cell.devices > 1 and tolerance.agree_scaled(value, wanted, observed.cell.devices):
+    if observed.cell.devices > 1 and tolerance.agree_scaled(value, expected, observed.cell.devices):
         return Diverges(value=name, ratio="devices")
-    error = relative_error((value, wanted))
+    error = relative_error((value, expected))
     if not 0 < error < math.inf:
         return None
-    ratio = round(float(np.linalg.norm(wide(value)) / np.linalg.norm(wanted)), 3)
-    if ratio != 1 and tolerance.agree_scaled(value, wanted, ratio):
+    ratio = round(float(np.linalg.norm(wide(value)) / np.linalg.norm(expected)), 3)
+    if ratio != 1 and tolerance.agree_scaled(value, expected, ratio):
         return Diverges(value=name, ratio=ratio)
     low, high = (float(f"{error * (1 + side * _BAND):.4g}") for side in (-1, 1))
     return Diverges(value=name, by=(low, high))

@@ -27,38 +27,38 @@ NEGLIGIBLE = 1e-5
 
 
 class RoundingTest:
-    def __init__(self, wanted: Values, rtol: float, devices: int) -> None:
-        self._wanted = wanted
+    def __init__(self, expected: Values, rtol: float, devices: int) -> None:
+        self._expected = expected
         self._share = min(NEGLIGIBLE, rtol)
         self._devices = devices
         self._group_sizes: dict[str, float] = {}
-        for name, value in wanted.items():
+        for name, value in expected.items():
             if not is_whole_numbers(value):
                 size = self._group_sizes.get(_group(name), 0.0)
                 self._group_sizes[_group(name)] = math.hypot(size, norm([value]))
 
     def cause(self, name: str, value: Array) -> Cause:
-        """Why `value` does not agree with the wanted value of that name."""
-        wanted = self._wanted[name]
-        if is_whole_numbers(wanted) or is_multiple(value, wanted):
+        """Why `value` does not agree with the expected value of that name."""
+        expected = self._expected[name]
+        if is_whole_numbers(expected) or is_multiple(value, expected):
             return "fault"
-        size = norm([value, wanted])
-        is_tiny = size <= NEGLIGIBLE * math.sqrt(wanted.size)
+        size = norm([value, expected])
+        is_tiny = size <= NEGLIGIBLE * math.sqrt(expected.size)
         if size <= self._share * self._group_sizes[_group(name)]:
             return (
-                "rounding" if is_tiny and not self._looks_like_a_bug(value, wanted) else "unclear"
+                "rounding" if is_tiny and not self._looks_like_a_bug(value, expected) else "unclear"
             )
         if is_tiny and size <= self._share * math.hypot(*self._group_sizes.values()):
             return "unclear"
         return "fault"
 
-    def _looks_like_a_bug(self, value: Array, wanted: Array) -> bool:
+    def _looks_like_a_bug(self, value: Array, expected: Array) -> bool:
         """Whether the value has vanished, or is multiplied or divided by the device count."""
-        ratio = single_factor(value, wanted)
+        ratio = single_factor(value, expected)
         if ratio is None:
             return False
         if ratio == 0:
-            return bool(np.count_nonzero(wanted) >= ENOUGH_NUMBERS)
+            return bool(np.count_nonzero(expected) >= ENOUGH_NUMBERS)
         return is_device_count(ratio, self._devices) or is_device_count(1 / ratio, self._devices)
 
 

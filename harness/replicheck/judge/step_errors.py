@@ -15,13 +15,15 @@ def by_step(values: Values, reference: Values) -> dict[str, float | None]:
     Values whose names have no `stepN` stand for themselves.
     """
     worst: dict[str, float] = {}
-    for name, wanted in reference.items():
+    for name, expected in reference.items():
         step = re.search(r"step_?(\d+)", name)
         label = f"step {int(step[1])}" if step else name
         error = math.inf
-        if name in values and values[name].shape == wanted.shape:
+        if name in values and values[name].shape == expected.shape:
             error = (
-                0.0 if (values[name] == wanted).all() else relative_error((values[name], wanted))
+                0.0
+                if (values[name] == expected).all()
+                else relative_error((values[name], expected))
             )
         worst[label] = max(worst.get(label, 0.0), error)
     # Of many, the worst are kept, in their order.

@@ -37,19 +37,19 @@ def undocumented_divergence(
     symptom: Diverges, comparison: Comparison, tolerance: FixedTolerance
 ) -> str | None:
     """How values with the reference's names depart from `symptom`; None if they show just that."""
-    values, wanted = comparison.values, comparison.wanted
+    values, expected = comparison.values, comparison.expected
     for pattern in (symptom.value, *symptom.agree):
-        if not _matching_names(pattern, wanted):
+        if not _matching_names(pattern, expected):
             return f"recorded nothing named {pattern}"
-    for name in _matching_names(symptom.value, wanted):
+    for name in _matching_names(symptom.value, expected):
         if comparison.agrees(name):
             return f"{name} agrees with the reference, and other values do not"
         if not _wrong_as_documented(
-            symptom, values[name], wanted[name], tolerance, comparison.devices
+            symptom, values[name], expected[name], tolerance, comparison.devices
         ):
             return describe(comparison.difference_in(name))
     for pattern in symptom.agree:
-        for name in _matching_names(pattern, wanted):
+        for name in _matching_names(pattern, expected):
             if not comparison.agrees(name):
                 return f"{describe(comparison.difference_in(name))}, but should still agree"
     return None

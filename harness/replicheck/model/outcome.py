@@ -9,9 +9,19 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from replicheck.model.sandbox import SandboxReport
-from replicheck.model.script_notes import ScriptNotes
+from replicheck.model.trace import Observation, Trace
 
 Values = Mapping[str, NDArray[Any]]
+Observations = Mapping[Observation, NDArray[Any]]
+
+
+class ScriptSummary(BaseModel, frozen=True, extra="allow"):
+    """What a user's script used, and what its check changed or left out."""
+
+    framework: str | None = Field(None, description="As in case.toml: the one that did the work.")
+    keras: str | None = Field(None, description="The version of the Keras that it called.")
+    adjusted: tuple[str, ...] = Field((), description="Mapped, switched off or synchronised.")
+    not_reached: tuple[str, ...] = ()
 
 
 class Milestones(BaseModel, frozen=True):
@@ -42,7 +52,7 @@ class Outcome(BaseModel, frozen=True):
     devices_found: tuple[str, ...] | None = Field(None, description="Listed by the framework.")
     devices_used: tuple[str, ...] | None = Field(None, description="Seen to get work or data.")
     draws: str | None = Field(None, description="A digest of a reference's random numbers.")
-    script: ScriptNotes | None = None
+    script: ScriptSummary | None = None
     milestones: Milestones | None = None
     sandbox: SandboxReport | None = None
     peak_megabytes: int | None = Field(None, description="The most memory that it held.")
@@ -59,8 +69,8 @@ class Outcome(BaseModel, frozen=True):
 
     @property
     def has_values(self) -> bool:
-        """Whether it left values. A script that fails has those of the calls that it completed."""
-        return self.kind == "returned" or bool(self.script and self.script.calls)
+        """Whether it left values. A script that fails has those that it had recorded by then."""
+        return self.kind == "returned" or self.script is not None
 
 
 @dataclass(frozen=True)
@@ -68,24 +78,20 @@ class Evidence:
     """All that the judge gets of one execution."""
 
     outcome: Outcome
-    values: Values = field(default_factory=dict)
+    values: Values = field(default_factory=dict)  # that it gave to `replicheck_probe.record`
     log: str = ""
+    # Only of a user's script:
+    trace: Trace = field(default_factory=Trace)
+    observations: Observations = field(default_factory=dict)
 
     @property
-    def notes(self) -> ScriptNotes:
-        return self.outcome.script or ScriptNotes()
-
-    @property
-    def recorded(self) -> Values:
-        """The values that the script recorded itself, without those of its calls."""
-        prefix = self.notes.replayed
-        return {n: v for n, v in self.values.items() if not (prefix and n.startswith(prefix))}
+    def has_numbers(self) -> bool:
+        return any(value.size for value in (*self.values.values(), *self.observations.values()))
 
     @property
     def recorded_nothing(self) -> bool:
-        """Whether it ran to its end without recording a single number."""
-        has_numbers = any(value.size for value in self.values.values())
-        return self.outcome.kind == "returned" and not has_numbers
+        """Whether it ran to its end without giving a single number."""
+        return self.outcome.kind == "returned" and not self.has_numbers
 
     def values_for(self, ranks: int | None) -> Values:
         """A reference's values as a cell of so many ranks must have them: once for each rank."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from replicheck.model.script_result import ScriptResult
+from replicheck.model.finding import ScriptResult
 
 Verdict = Literal[
     "passed", "reproduced", "vanished", "changed", "broken", "flaky", "error", "skipped"

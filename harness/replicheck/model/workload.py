@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from replicheck.model.cell import Cell
     from replicheck.model.outcome import Evidence
     from replicheck.model.verdict import Judgement
-
-    RunControl = Callable[[str, Cell], Evidence]  # executes a further run, under that name
 
 # The variant that computes the right answer with NumPy alone, and the role of any reference cell.
 REFERENCE = "reference"
@@ -81,14 +79,6 @@ class Workload(ABC):
     def probe_request(self, variant: str, folder: PurePath) -> dict[str, object]:
         """The keys of request.json that say what to run. The cell sees its folder at `folder`."""
 
-    def for_run(self, stack: str, command: str | None) -> Workload:
-        """Itself as it runs on this stack in this command, if it has an `access`."""
-        return self
-
-    def without_extras(self, evidence: Evidence) -> Workload | None:
-        """Itself with nothing after its own end, if an execution crashed or hung in such work."""
-        return None
-
     @property
     def framework(self) -> Framework | None:
         """The framework to set up before its first line, or None if it chooses by its imports.
@@ -111,7 +101,7 @@ class Workload(ABC):
     def access(self) -> Access | None:
         """What it may see and reach, if it runs among the user's files and in the user's home.
 
-        Its cells then run in a sandbox, and the one with the most devices goes first.
+        Its cells then run in a sandbox, in the order that check/runs.py gives them.
         """
         return None
 
@@ -150,32 +140,8 @@ class Workload(ABC):
         """Says whether a reference is fit to be compared with."""
 
     @abstractmethod
-    def judge(
-        self,
-        cell: Cell,
-        evidence: Evidence,
-        reference: Evidence,
-        controls: Mapping[str, Evidence] | None = None,
-    ) -> Judgement:
-        """Gives a cell its verdict. `controls` are the runs that `controls_for` asked for."""
-
-    def controls_for(
-        self, cell: Cell, evidence: Evidence, reference: Evidence, judgement: Judgement
-    ) -> Mapping[str, Cell]:
-        """The further runs, by name, that a verdict given without any needs to be sure."""
-        return {}
-
-    def reason_to_stop(self, cell: Cell, evidence: Evidence, run_control: RunControl) -> str | None:
-        """Why the cells after this first one are not worth running, if it has an `access`."""
-        return None
-
-    def leaves_all_to_replay(self, first: Evidence) -> bool:
-        """Whether the cells after this first one need nothing from each other."""
-        return False
-
-    def with_more_time(self, evidence: Evidence, reference: Evidence) -> Workload | None:
-        """Itself with no early end, if an execution was ended where it may have hung."""
-        return None
+    def judge(self, cell: Cell, evidence: Evidence, reference: Evidence) -> Judgement:
+        """Gives a cell its verdict."""
 
     # Recording
 

@@ -11,8 +11,8 @@ from replicheck.gpus.inventory import Card
 from replicheck.model.case_record import CaseRecord
 from replicheck.model.decision import Decision, Item, missing, status_of
 from replicheck.model.expectation import MAX_DEVICES, DeviceKind
+from replicheck.model.finding import ScriptResult
 from replicheck.model.outcome import Outcome
-from replicheck.model.script_result import ScriptResult
 from replicheck.model.verdict import Verdict
 from replicheck.support import secrets
 

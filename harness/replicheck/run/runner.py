@@ -8,6 +8,7 @@ from replicheck.execute.cell_files import LOG, OUTCOME, VALUES, read_evidence
 from replicheck.execute.executor import Executor
 from replicheck.execute.options import RunOptions
 from replicheck.execute.runtimes.base import download_sizes
+from replicheck.execute.trace_files import OBSERVATIONS, TRACE
 from replicheck.judge import machine_errors, repeats, step_errors
 from replicheck.model.cell import Cell, stacks_of
 from replicheck.model.outcome import Evidence, Values
@@ -97,7 +98,7 @@ class Runner:
                 break
             kept = folder / f"attempt{len(attempts) + 1}"
             kept.mkdir(exist_ok=True)
-            for name in (OUTCOME, LOG, VALUES):
+            for name in (OUTCOME, LOG, VALUES, TRACE, OBSERVATIONS):
                 if (folder / name).exists():
                     (folder / name).replace(kept / name)
             attempts.append(self.execution_record(Judgement("error", error), evidence, kept))

@@ -22,11 +22,9 @@ from replicheck.model.stack import Stack
 from replicheck.model.verdict import AS_EXPECTED
 from replicheck.record import summary
 from replicheck.record.run_json import CellRecord, Command, Request, Shard
-from replicheck.record.script_notes import file_changes
 from replicheck.record.store import Store, check_storable, new_run_folder
 from replicheck.run.runner import Runner
 from replicheck.run.schedule import Schedule
-from replicheck.run.script_runs import ScriptRuns
 from replicheck.support import temporary
 from replicheck.support.cancellation import Stopped, stop_on_signals
 from replicheck.support.errors import MachineError
@@ -35,6 +33,7 @@ from replicheck.support.held_progress import HeldProgress
 from replicheck.support.progress import Progress
 
 R = TypeVar("R")
+RunScript = Callable[[Sequence[Cell]], Iterator[CellRecord]]  # takes its cells on one stack
 
 
 class Session:
@@ -49,27 +48,30 @@ class Session:
     ) -> None:
         self.store = runner.store
         self.stop = stop
-        self._runner = runner
+        self.runner = runner
         self.options = runner.options
-        self._progress = progress
+        self.progress = progress
         self._record_fields = record_fields
         self._downloads: Collection[str] = ()  # the stacks that the latest cells have to build
         self._foreground: Future[None] | None = None  # for which it leaves a core
 
-    def run(self, cells: Sequence[Cell]) -> None:
-        """Adds the cells to the record, and runs them to their end or until a stop."""
+    def run(self, cells: Sequence[Cell], run_script: RunScript | None = None) -> None:
+        """Adds the cells to the record, and runs them to their end or until a stop.
+
+        The cells of a user's script depend on each other, so `run_script` must be given for those.
+        """
         self._tell_downloads(self._begin(cells))
         for stack in stacks_of(cells):
             if stack.lock and stack.lock.held_back:
                 for line in stack.lock.held_back:
-                    self._progress.note(f"{stack.alias or stack.name}: {line}")
+                    self.progress.note(f"{stack.alias or stack.name}: {line}")
         due = [cell for cell in cells if not cell.skip_reason]
         independent = [cell for cell in due if not cell.workload.access]
         of_scripts = [cell for cell in due if cell.workload.access]
         total = sum(not cell.is_reference for cell in due)
-        with self._progress.steps("cells ", total, bar=not self.options.show_output) as done:
+        with self.progress.steps("cells ", total, bar=not self.options.show_output) as done:
             records = itertools.chain(
-                self._in_parallel(independent), self._script_by_script(of_scripts)
+                self._in_parallel(independent), self._script_by_script(of_scripts, run_script)
             )
             for record in records:
                 done(f"{record.verdict:10} {record.id}", record.verdict not in AS_EXPECTED)
@@ -96,8 +98,8 @@ class Session:
         Its progress is shown after the block, and it is then waited for. The stacks must be built.
         With one worker it only starts then, as it does on GPUs, which the block may all need.
         """
-        progress, ended = HeldProgress(self._progress), Future[None]()
-        other = Session(self._runner, progress, self.stop, self._record_fields)
+        progress, ended = HeldProgress(self.progress), Future[None]()
+        other = Session(self.runner, progress, self.stop, self._record_fields)
         other._foreground = ended
 
         def begin() -> R:
@@ -116,28 +118,28 @@ class Session:
                 progress.release()
 
     def _tell_downloads(self, sizes: Mapping[str, int]) -> None:
-        tried = self._runner.executor.build_failures
+        tried = self.runner.executor.build_failures
         self._downloads = due = {name: size for name, size in sizes.items() if name not in tried}
         for line in summary.downloads(due):
-            self._progress.note(line)
+            self.progress.note(line)
 
     def _begin(self, planned: Sequence[Cell], /, **fields: object) -> dict[str, int]:
         command = ["replicheck", *sys.argv[1:]]
-        return self._runner.begin(planned, command, **self._record_fields, **fields)
+        return self.runner.begin(planned, command, **self._record_fields, **fields)
 
     def is_built(self, stack: Stack) -> bool:
         """Builds a stack on which no cell may run, and says whether that worked."""
         with contextlib.suppress(Stopped):
-            self._progress.doing(f"building {stack.name}")
-            return self._runner.prepare(stack) is None
+            self.progress.doing(f"building {stack.name}")
+            return self.runner.prepare(stack) is None
         return False
 
     def _in_parallel(self, cells: Sequence[Cell]) -> Iterator[CellRecord]:
         def work(cell: Cell) -> CellRecord | None:
             if cell.is_reference:
-                self._runner.run_reference(cell)
+                self.runner.run_reference(cell)
                 return None
-            return self._runner.run(cell)
+            return self.runner.run(cell)
 
         runnable = self.options.runnable(cells)
         everything = [*references(runnable), *cells]
@@ -145,7 +147,7 @@ class Session:
         if self._foreground and not self._foreground.done():
             schedule.leave_a_core_until(self._foreground)
         if self.options.executor == "local":
-            self._runner.executor.while_idle = schedule.while_idle
+            self.runner.executor.while_idle = schedule.while_idle
             with contextlib.suppress(Stopped):
                 for stack in stacks_of(runnable):
                     if stack.name not in self._downloads:
@@ -153,21 +155,21 @@ class Session:
         results = schedule.results(work, self._build, self._downloads)
         return (record for record in results if record)
 
-    def _script_by_script(self, cells: Sequence[Cell]) -> Iterator[CellRecord]:
-        """Runs each script on each stack in turn, and records what it did to files."""
+    def _script_by_script(
+        self, cells: Sequence[Cell], run_script: RunScript | None
+    ) -> Iterator[CellRecord]:
         for group in grouped(cells, lambda cell: cell.reference.id).values():
+            assert run_script
             if due := self.options.runnable(group):
                 with contextlib.suppress(Stopped):
                     self._build(due[0].stack)
-                    yield from ScriptRuns(self._runner, due, self._progress, self.stop).records()
-            name = group[0].workload.name
-            self.store.update_files(name, file_changes(self.store.read(), name))
+                    yield from run_script(due)
 
     def _build(self, stack: Stack) -> None:
-        was_tried = stack.name in self._runner.executor.build_failures
-        failure = self._runner.prepare(stack)
+        was_tried = stack.name in self.runner.executor.build_failures
+        failure = self.runner.prepare(stack)
         if stack.name in self._downloads and not was_tried:
-            self._progress.note(summary.build_result(stack.name, failure))
+            self.progress.note(summary.build_result(stack.name, failure))
 
 
 @contextlib.contextmanager

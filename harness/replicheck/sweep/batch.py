@@ -68,9 +68,7 @@ class Batch(Workload):
             return Judgement("error", problem)
         return Judgement("passed", "its programs have run")
 
-    def judge(
-        self, cell: Cell, evidence: Evidence, reference: Evidence, controls: object = None
-    ) -> Judgement:
+    def judge(self, cell: Cell, evidence: Evidence, reference: Evidence) -> Judgement:
         return self.judge_reference(cell, evidence)
 
     def rerun_command(self, cell: Cell, flags: Sequence[str], repeat: int) -> list[str]:

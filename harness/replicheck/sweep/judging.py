@@ -102,10 +102,10 @@ def _with_controls(
     again = _comparable(program, runs["other-several"].values, runs["other-one"].values)
     limits, doubts = {}, set()
     for name in wrong:
-        tolerance = _tolerance(program, name, comparison.wanted, nudged)
+        tolerance = _tolerance(program, name, comparison.expected, nudged)
         if tolerance is None:
             doubts.add("rounding alone moves them too far to tell")
-        elif _differs(name, comparison.values, comparison.wanted, tolerance):
+        elif _differs(name, comparison.values, comparison.expected, tolerance):
             if _differs(name, *again, tolerance):
                 limits[name] = tolerance.rtol
             else:
@@ -156,7 +156,7 @@ def _comparable(program: Program, values: Values, wanted: Values) -> tuple[Value
 
 def _difference(comparison: Comparison, limits: Mapping[str, float]) -> Result:
     first, *others = limits
-    if first in comparison.values and first in comparison.wanted:
+    if first in comparison.values and first in comparison.expected:
         difference = comparison.difference_in(first)
         details = describe(difference, ON_ONE_DEVICE)
         factor = difference.ratio or difference.norm_ratio or 0

@@ -57,12 +57,12 @@ def _moved(before: Side, after: Side) -> Change:
     calls = script_calls.between_stacks(before, after)
     if calls.findings:
         return Change("regressed", f"its values moved between the stacks: {calls.findings[0].text}")
-    difference = _difference(before, after, before.evidence.recorded, after.evidence.recorded)
-    if calls.unlike_draws or (difference and not _same_draws(before, after)):
+    difference = _difference(before, after, before.evidence.values, after.evidence.values)
+    if calls.other_random_numbers or (difference and not _same_draws(before, after)):
         why = "its values differ, but it draws other random numbers on the two stacks"
         return Change("unchanged", "works", uncompared=why)
-    if not difference and calls.doubts:
-        return Change("inconclusive", f"between the stacks: {calls.doubts[0]}")
+    if not difference and calls.inconclusive:
+        return Change("inconclusive", f"between the stacks: {calls.inconclusive[0]}")
     if not difference:
         return Change("unchanged", script_calls.agreement(calls))
     kind: Class = "inconclusive" if difference.may_be_rounding else "regressed"
@@ -151,7 +151,7 @@ def _script_is_wrong_alike(before: Side, after: Side, wrong: set[str]) -> bool:
     """Whether the values that it records itself are."""
     if not wrong:
         return True
-    old, new = before.evidence.recorded, after.evidence.recorded
+    old, new = before.evidence.values, after.evidence.values
     if not _same_draws(before, after):
         old, new = {}, {}
     # Values that were not finite, or were drawn anew, can be told only by how they are wrong.

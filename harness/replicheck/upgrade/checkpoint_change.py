@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from replicheck.check.judge.calls.comparison import CallComparison
+from replicheck.check.judge.calls.conclusions import Conclusions
 from replicheck.judge.difference_text import ON_THE_BASELINE
 from replicheck.judge.error_messages import one_line
-from replicheck.judge.job.call import Shown
-from replicheck.judge.job.comparison import JobComparison
-from replicheck.model.script_notes import TRAINING
-from replicheck.model.script_result import Finding
+from replicheck.model.finding import Finding
+from replicheck.model.trace import TRAINING
 from replicheck.record.gate_json import Class
 from replicheck.upgrade import loaded_state
 from replicheck.upgrade.checkpoint_files import Loaded, Stage
@@ -21,17 +21,19 @@ _STAGES: dict[Stage, str] = {"predict": "the predictions", "step": "the next ste
 class Crossed:
     kind: Class
     text: str
-    gaps: Sequence[str] = ()  # what could not be compared, and why
+    not_compared: Sequence[str] = ()  # what could not be compared, and why
 
 
 @dataclass(frozen=True)
 class Sides:
-    """The trials of one checkpoint."""
+    """The loads of one checkpoint."""
 
     before: Loaded
     after: Loaded
     alone: tuple[Loaded, Loaded]  # the same on one device, where the noise is measured
-    of_script: Shown  # how the script's own calls differ between the stacks, with no checkpoint
+    of_script: (
+        Conclusions  # how the script's own calls differ between the stacks, with no checkpoint
+    )
     rtol: float | None = None
 
 
@@ -39,20 +41,20 @@ class Sides:
 class _Calls:
     harm: list[str] = field(default_factory=list)
     agreed: list[str] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)
+    not_compared: list[str] = field(default_factory=list)
 
 
 def classify(sides: Sides) -> Crossed:
     before, after = sides.before, sides.after
     for name, side in (("baseline", before), ("candidate", after)):
-        if side.trial.problem:
-            return Crossed("inconclusive", f"on the {name}, {one_line(side.trial.problem)}")
+        if side.record.problem:
+            return Crossed("inconclusive", f"on the {name}, {one_line(side.record.problem)}")
     if not before.has_loaded:
         return _without_a_control(sides)
-    way = f" with {' and '.join(before.trial.way)}" if before.trial.way else ""
+    options = f" with {' and '.join(before.record.options)}" if before.record.options else ""
     if not after.has_loaded:
         failure = one_line(after.failures["load"])
-        return Crossed("regressed", f"loads{way} only on the baseline; the candidate {failure}")
+        return Crossed("regressed", f"loads{options} only on the baseline; the candidate {failure}")
     state = loaded_state.compare(before, after)
     if state.harm:
         return Crossed("regressed", f"loads wrong: the candidate {', and '.join(state.harm)}")
@@ -63,10 +65,9 @@ def classify(sides: Sides) -> Crossed:
         return Crossed("regressed", f"loads wrong: {calls.harm[0]}")
     if not state.agreeing:
         return Crossed("inconclusive", "the baseline's load restores nothing to compare with")
-    agreed = (
-        f"loads{way}, and agrees with the baseline in {', '.join(state.agreement + calls.agreed)}"
-    )
-    return Crossed("unchanged", "; ".join([agreed, *state.remarks]), calls.gaps)
+    parts = ", ".join(state.agreement + calls.agreed)
+    agreed = f"loads{options}, and agrees with the baseline in {parts}"
+    return Crossed("unchanged", "; ".join([agreed, *state.remarks]), calls.not_compared)
 
 
 def _without_a_control(sides: Sides) -> Crossed:
@@ -87,13 +88,15 @@ def _without_a_control(sides: Sides) -> Crossed:
         return Crossed("regressed", f"loads wrong, with no error: {harm[0]}; {failure}")
     agreed = f"it agrees with what was saved in {', '.join(state.agreement + calls.agreed)}"
     text = "; ".join([f"only the candidate loads it, and {agreed}", *state.remarks, failure])
-    return Crossed("fixed", text, calls.gaps)
+    return Crossed("fixed", text, calls.not_compared)
 
 
 def _compare(stage: Stage, sides: Sides, has_gained: bool, calls: _Calls) -> None:
     before, after, what = sides.before, sides.after, _STAGES[stage]
     if stage in before.failures:
-        calls.gaps.append(f"{what}: on the baseline too, that {one_line(before.failures[stage])}")
+        calls.not_compared.append(
+            f"{what}: on the baseline too, that {one_line(before.failures[stage])}"
+        )
         return
     if not _has(before, stage):
         return
@@ -101,49 +104,53 @@ def _compare(stage: Stage, sides: Sides, has_gained: bool, calls: _Calls) -> Non
         calls.harm.append(f"on the candidate, {what} {one_line(after.failures[stage])}")
         return
     if not _has(after, stage):
-        calls.gaps.append(f"{what}: on the candidate, the script did not get through that call")
+        calls.not_compared.append(
+            f"{what}: on the candidate, the script did not get through that call"
+        )
         return
-    shown = _shown(stage, after, before, sides)
-    if shown.findings and sides.alone[0] is not before and _has(sides.alone[0], stage):
+    concluded = _shown(stage, after, before, sides)
+    if concluded.findings and sides.alone[0] is not before and _has(sides.alone[0], stage):
         # Where the two differ, one device shows which of them is right.
         against_one = _shown(stage, after, sides.alone[0], sides)
-        shown = against_one if against_one.agreed and not against_one.findings else shown
-    own = [found for found in shown.findings if not _differs_anyway(found, sides.of_script)]
+        concluded = against_one if against_one.agreed and not against_one.findings else concluded
+    own = [found for found in concluded.findings if not _differs_anyway(found, sides.of_script)]
     if own and stage == "step" and has_gained:
-        calls.gaps.append(f"{what}: the candidate restores more, and so takes another")
+        calls.not_compared.append(f"{what}: the candidate restores more, and so takes another")
     elif own:
         calls.harm.append(f"in {what}, {own[0].text}")
-    elif shown.findings:
-        calls.gaps.append(f"{what}: that call differs between the stacks with no checkpoint too")
-    elif shown.doubts or not shown.agreed:
-        calls.gaps.append(
-            f"{what}: {next(iter(shown.doubts), 'it gave nothing that could differ')}"
+    elif concluded.findings:
+        calls.not_compared.append(
+            f"{what}: that call differs between the stacks with no checkpoint too"
+        )
+    elif concluded.inconclusive or not concluded.agreed:
+        calls.not_compared.append(
+            f"{what}: {next(iter(concluded.inconclusive), 'it gave nothing that could differ')}"
         )
     else:
-        calls.agreed.append(f"{what} ({'; '.join(shown.agreed)})")
+        calls.agreed.append(f"{what} ({'; '.join(concluded.agreed)})")
 
 
-def _shown(stage: Stage, seen: Loaded, wanted: Loaded, sides: Sides) -> Shown:
+def _shown(stage: Stage, actual: Loaded, expected: Loaded, sides: Sides) -> Conclusions:
     noise = [side.evidence for side in sides.alone]
-    comparison = JobComparison(
-        seen.evidence, wanted.evidence, 1, sides.rtol, ON_THE_BASELINE, noise
+    comparison = CallComparison(
+        actual.evidence, expected.evidence, 1, sides.rtol, ON_THE_BASELINE, noise
     )
-    shown = Shown()
+    concluded = Conclusions()
     for phase in comparison.phases:
         if _stage_of(phase.place.phase) == stage:
-            phase.add_to(shown)
-    return shown
+            phase.add_to(concluded)
+    return concluded
 
 
 def _has(side: Loaded, stage: Stage) -> bool:
-    return any(_stage_of(call.method) == stage for call in side.trial.calls)
+    return any(_stage_of(call.method) == stage for call in side.record.calls)
 
 
 def _stage_of(method: str) -> Stage:
     return "step" if method in TRAINING else "predict"
 
 
-def _differs_anyway(finding: Finding, of_script: Shown) -> bool:
+def _differs_anyway(finding: Finding, of_script: Conclusions) -> bool:
     """Whether the script's own calls show a difference that would cause this one."""
     alike = (f for f in of_script.findings if _stage_of(f.phase) == _stage_of(finding.phase))
     kinds = {other.kind for other in alike}

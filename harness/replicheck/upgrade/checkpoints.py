@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from replicheck.check.judge.calls.comparison import CallComparison
 from replicheck.execute.cell_files import read_evidence
 from replicheck.judge.difference_text import ON_THE_BASELINE
 from replicheck.judge.error_messages import one_line
-from replicheck.judge.job.comparison import JobComparison
 from replicheck.model.cell import Cell
 from replicheck.model.outcome import Evidence
 from replicheck.model.stack import Stack
@@ -18,7 +18,7 @@ from replicheck.support.grouping import grouped
 from replicheck.support.progress import Progress
 from replicheck.upgrade import checkpoint_files, script_calls
 from replicheck.upgrade.checkpoint_change import Crossed, Sides, classify
-from replicheck.upgrade.checkpoint_files import Loaded, Saved, Saves
+from replicheck.upgrade.checkpoint_files import Loaded, SavedCheckpoint, SaveProblems
 from replicheck.upgrade.gate_decision import Compared
 
 _LISTED_LEFT_OUT = 10
@@ -42,13 +42,13 @@ def cross(
         script = _ScriptRuns({cell.devices: cell for cell in own}, stacks, session)
         left_out = script.left_out()
         for saved in checkpoint_files.saved_by(own[0]):
-            gaps: list[str] = []
+            not_compared: list[str] = []
             for devices in sorted(script.cells):
                 crossed = script.crossed(saved, devices)
                 changes.append(script.change(devices, crossed.kind, _reason(saved, crossed)))
-                gaps += crossed.gaps
-            if gaps:
-                left_out[f"{saved.name} ({saved.format})"] = "; ".join(dict.fromkeys(gaps))
+                not_compared += crossed.not_compared
+            if not_compared:
+                left_out[f"{saved.name} ({saved.format})"] = "; ".join(dict.fromkeys(not_compared))
         changes += script.failed_saves()
         not_covered |= {f"{name}: {what}": why for what, why in left_out.items()}
     return Compared(not_covered=not_covered, checkpoints=changes)
@@ -61,7 +61,7 @@ class _ScriptRuns:
     session: Session
     _read: dict[str, Evidence] = field(default_factory=dict)
 
-    def crossed(self, saved: Saved, devices: int) -> Crossed:
+    def crossed(self, saved: SavedCheckpoint, devices: int) -> Crossed:
         fewest = min(self.cells)
         alone = (self._loaded(saved, 0, fewest), self._loaded(saved, 1, fewest))
         before, after = alone
@@ -71,10 +71,10 @@ class _ScriptRuns:
             before = alone[0]
         rtol, own = self.cells[devices].workload.rtol, self._evidence
         references = (own(0, fewest), own(1, fewest))
-        calls = JobComparison(
+        calls = CallComparison(
             own(1, devices), own(0, devices), 1, rtol, ON_THE_BASELINE, references
         )
-        return classify(Sides(before, after, alone, calls.shown, rtol))
+        return classify(Sides(before, after, alone, calls.concluded, rtol))
 
     def failed_saves(self) -> list[CellChange]:
         """The script's own saves that raise on the candidate alone, also if it catches that."""
@@ -129,16 +129,16 @@ class _ScriptRuns:
             self._read[cell.id] = read_evidence(self.session.store.cell_folder(cell))
         return self._read[cell.id]
 
-    def _saves(self, side: int, devices: int) -> Saves | None:
+    def _saves(self, side: int, devices: int) -> SaveProblems | None:
         return checkpoint_files.saves_of(self._cell(side, devices))
 
-    def _loaded(self, saved: Saved, side: int, devices: int) -> Loaded:
+    def _loaded(self, saved: SavedCheckpoint, side: int, devices: int) -> Loaded:
         cell, outcome = self._cell(side, devices), self._evidence(side, devices).outcome
         return checkpoint_files.loaded_by(
             cell, saved, self.session.store.cell_folder(cell), outcome
         )
 
 
-def _reason(saved: Saved, crossed: Crossed) -> str:
+def _reason(saved: SavedCheckpoint, crossed: Crossed) -> str:
     on = f"{saved.devices} device{'s' * (saved.devices > 1)}"
     return f"{saved.name} ({saved.format}, saved on {on} at {saved.line}): {crossed.text}"

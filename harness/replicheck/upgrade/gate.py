@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from replicheck.catalog.case import Case
+from replicheck.check.runs import run_cells
 from replicheck.model.cell import Cell, unique, workloads_of
 from replicheck.model.decision import Decision
 from replicheck.model.stack import Stack
@@ -86,7 +87,7 @@ def with_suggestion(result: GateResult, plan: GatePlan, suggestion: Suggestion) 
 def _run_scripts(
     cells: Sequence[Cell], stacks: tuple[Stack, Stack], session: Session, progress: Progress
 ) -> Compared:
-    session.run(_on(stacks, cells))
+    run_cells(session, _on(stacks, cells))
     crossed = checkpoints.cross(cells, stacks, session, progress)
     pairs = list(cell_pairs.read_pairs(session.store, cells, *stacks))
     for place, pair in enumerate(pairs):

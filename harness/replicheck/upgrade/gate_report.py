@@ -10,11 +10,11 @@ from typing import get_args
 
 from replicheck.catalog.case import Case
 from replicheck.catalog.waivers import Waiver
+from replicheck.check.output.notes import notes_by_heading
 from replicheck.model.workload import CHECKPOINT, REFERENCE, Workload
 from replicheck.record import summary
 from replicheck.record.gate_json import CellChange, Class, Gate, Suggestion
 from replicheck.record.run_json import Run
-from replicheck.record.script_notes import notes_by_heading
 from replicheck.support.grouping import grouped
 from replicheck.support.paths import display_path
 from replicheck.support.text import code_span

@@ -62,23 +62,23 @@ class StateComparison:
 
 def compare(before: Loaded, after: Loaded) -> StateComparison:
     found = StateComparison()
-    restored = {n: v for n, v in after.state.items() if n not in after.trial.unrestored}
+    restored = {n: v for n, v in after.state.items() if n not in after.record.unrestored}
     # A release may rename a leaf, or a variable of the optimizer that belongs to no weight.
     renamed = [value for name, value in restored.items() if name not in before.state]
-    for name, wanted in before.state.items():
-        if name in before.trial.unrestored:
+    for name, expected in before.state.items():
+        if name in before.record.unrestored:
             (found.gained if name in restored else found.in_neither).append(name)
         elif name in restored:
-            (found.agreeing if _are_same(restored[name], wanted) else found.wrong).append(name)
-        elif name not in after.state and any(_are_same(value, wanted) for value in renamed):
+            (found.agreeing if _are_same(restored[name], expected) else found.wrong).append(name)
+        elif name not in after.state and any(_are_same(value, expected) for value in renamed):
             found.agreeing.append(name)
-        elif wanted.any() or not name.startswith(_SLOTS):  # a slot starts as zeros in any case
+        elif expected.any() or not name.startswith(_SLOTS):  # a slot starts as zeros in any case
             found.lost.append(name)
     if not any(_is_of_a_weight(name) for name in before.state):  # its optimizer was not built
         found.gained += (n for n, value in restored.items() if _is_of_a_weight(n) and value.any())
-    for name, form in before.trial.forms.items():
-        if after.trial.forms.get(name, form) != form:
-            found.reshaped.append(f"{name} as {after.trial.forms[name]}, not {form}")
+    for name, form in before.record.forms.items():
+        if after.record.forms.get(name, form) != form:
+            found.reshaped.append(f"{name} as {after.record.forms[name]}, not {form}")
     return found
 
 
@@ -86,10 +86,10 @@ def _is_of_a_weight(name: str) -> bool:
     return name.startswith(_SLOTS) and "/slot " in name
 
 
-def _are_same(value: Array, wanted: Array) -> bool:
-    if value.shape != wanted.shape:
+def _are_same(value: Array, expected: Array) -> bool:
+    if value.shape != expected.shape:
         return False
-    return value.tobytes() == wanted.tobytes() or relative_error((value, wanted)) <= _SAME
+    return value.tobytes() == expected.tobytes() or relative_error((value, expected)) <= _SAME
 
 
 def _by_kind(names: list[str]) -> tuple[list[str], list[str]]:

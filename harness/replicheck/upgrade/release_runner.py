@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from replicheck.check.runs import run_cells
 from replicheck.model.cell import Cell
 from replicheck.model.stack import Stack
 from replicheck.model.versions import unmet
@@ -74,7 +75,7 @@ class ReleaseRunner:
         cells = [replace(cell, stack=stack) for cell in self._cells]
         if cells[0].skip_reason:
             return cells[0].skip_reason
-        self._session.run(cells)
+        run_cells(self._session, cells)
         if self._session.stop.is_set():
             raise Stopped
         pairs = list(cell_pairs.read_pairs(self._session.store, cells, stack, stack))

@@ -3,12 +3,12 @@
 import math
 import shlex
 
+from replicheck.check.judge.calls.comparison import CallComparison
+from replicheck.check.judge.calls.conclusions import Conclusions
 from replicheck.execute.options import RunOptions
 from replicheck.judge.difference_text import ON_THE_BASELINE, listed
-from replicheck.judge.job.call import Shown
-from replicheck.judge.job.comparison import JobComparison
 from replicheck.model.cell import Cell
-from replicheck.model.script_result import Finding
+from replicheck.model.finding import Finding
 from replicheck.model.stack import Stack
 from replicheck.upgrade.side import Side
 
@@ -16,12 +16,12 @@ FROM_THE_GRADIENT = ("gradient", "update", "slots")
 _SAME_FIGURE = 0.02
 
 
-def between_stacks(before: Side, after: Side) -> Shown:
+def between_stacks(before: Side, after: Side) -> Conclusions:
     """Both stacks ran the same batches from the same weights, so their values should agree."""
     references, rtol = (before.reference, after.reference), after.cell.workload.rtol
-    return JobComparison(
+    return CallComparison(
         after.evidence, before.evidence, 1, rtol, ON_THE_BASELINE, references
-    ).shown
+    ).concluded
 
 
 def gate_command(cell: Cell, stacks: tuple[Stack, Stack], options: RunOptions) -> str:
@@ -35,7 +35,7 @@ def gate_command(cell: Cell, stacks: tuple[Stack, Stack], options: RunOptions) -
     return shlex.join([*words, "--python", pythons[0]] if pythons else words)
 
 
-def agreement(calls: Shown) -> str:
+def agreement(calls: Conclusions) -> str:
     """Says what was the same on the two stacks, and which logs only one of them has."""
     words = "gives the same values"
     if calls.agreed:
@@ -51,9 +51,9 @@ def new_late_failure(before: Side, after: Side) -> str | None:
         return None
     old, new = before.reference, after.evidence
     is_old = old.outcome.kind == "raised" and (
-        old.notes.raised_at == new.notes.raised_at or len(old.notes.calls) < len(new.notes.calls)
+        old.trace.raised_at == new.trace.raised_at or len(old.trace.calls) < len(new.trace.calls)
     )
-    return None if is_old else f"{new.notes.raised_at}: {after.late_failure}"
+    return None if is_old else f"{new.trace.raised_at}: {after.late_failure}"
 
 
 def are_wrong_alike(before: Side, after: Side) -> bool:
@@ -64,7 +64,7 @@ def are_wrong_alike(before: Side, after: Side) -> bool:
     calls = between_stacks(before, after)
     mended = set(map(_part_of, before.findings)) - set(map(_part_of, after.findings))
     return mended.issuperset(map(_part_of, calls.findings)) and all(
-        any(_is_same(old, new, calls.unlike_draws) for old in before.findings)
+        any(_is_same(old, new, calls.other_random_numbers) for old in before.findings)
         for new in after.findings
     )
 
@@ -75,10 +75,10 @@ def _part_of(finding: Finding) -> tuple[str | None, str, str]:
     return finding.call, finding.phase, kind
 
 
-def _is_same(old: Finding, new: Finding, unlike_draws: bool) -> bool:
+def _is_same(old: Finding, new: Finding, other_random_numbers: bool) -> bool:
     """With other random numbers, only a factor can be told again."""
     places = {(f.call, f.phase, f.kind, f.how) for f in (old, new)}
-    if unlike_draws and new.how == "scaled":
+    if other_random_numbers and new.how == "scaled":
         return len(places) == 1 and math.isclose(
             old.ratio or 0, new.ratio or 0, rel_tol=_SAME_FIGURE
         )

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from replicheck.catalog.case import Case
-from replicheck.judge import case_verdict, machine_errors, recorded_values, script_failures
+from replicheck.check.judge import failures, recorded_values
+from replicheck.judge import case_verdict, machine_errors
 from replicheck.judge.comparison import Comparison
 from replicheck.model.cell import Cell
+from replicheck.model.finding import Finding
 from replicheck.model.outcome import Evidence
-from replicheck.model.script_result import Finding
 from replicheck.model.verdict import STATES, State
 from replicheck.record.run_json import CellRecord
 
@@ -32,12 +33,12 @@ class Side:
         """
         runs = (self.cell, self.evidence), (self.cell.reference, self.reference)
         is_open = self.is_script and self.record.verdict == "error"
-        return is_open and all(script_failures.own_failure(*run) for run in runs)
+        return is_open and all(failures.own_failure(*run) for run in runs)
 
     @property
     def reason(self) -> str:
         if self.fails_alone_too:
-            return str(script_failures.own_failure(self.cell, self.evidence))
+            return str(failures.own_failure(self.cell, self.evidence))
         # A script has a line for each finding.
         return self.record.reason.replace("\n", "; ") if self.findings else self.record.reason
 
@@ -73,11 +74,11 @@ class Side:
     @property
     def has_own_failure(self) -> bool:
         """Whether it raised, hung or crashed, other than in a later line as one device does."""
-        is_late = script_failures.raises_after_its_calls(self.reference)
-        ends = {(run.outcome.kind, run.notes.raised_at) for run in (self.evidence, self.reference)}
+        is_late = failures.raises_after_its_calls(self.reference)
+        ends = {(run.outcome.kind, run.trace.raised_at) for run in (self.evidence, self.reference)}
         return self.evidence.outcome.kind != "returned" and not (is_late and len(ends) == 1)
 
     @property
     def late_failure(self) -> str | None:
         """How a script that works failed in a later line, as it does on one device."""
-        return script_failures.own_failure(self.cell, self.evidence) if self.is_script else None
+        return failures.own_failure(self.cell, self.evidence) if self.is_script else None

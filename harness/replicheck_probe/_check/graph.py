@@ -1,18 +1,19 @@
-"""A step's operations in the form of the host's model/source.py, whatever the framework."""
+"""Builds the description of a step's operations, whatever the framework."""
 
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import Dict, List, Optional, Sequence
 
-from replicheck_probe._check.script_lines import Source
+from replicheck_probe._check.trace import Graph, Op, SourceLine
 
 
 def kinds_by_name(**names: str) -> Dict[str, str]:
     return {name: kind for kind, listed in names.items() for name in listed.split()}
 
 
-class Graph:
+class GraphBuilder:
     def __init__(self) -> None:
-        self._ops: List[Dict[str, Any]] = []
-        self._sources: Dict[Tuple[str, int], Tuple[int, Source]] = {}
+        self._ops: List[Op] = []
+        self._sources: List[SourceLine] = []
+        self._places: Dict[object, int] = {}  # in `_sources`, by file and line
 
     def add(
         self,
@@ -20,24 +21,19 @@ class Graph:
         kind: str,
         inputs: List[int],
         shape: Optional[Sequence[Optional[int]]],
-        source: Optional[Source],
+        source: Optional[SourceLine],
         value: Optional[float] = None,
     ) -> int:
-        """Returns its number, by which later operations name it as an input."""
+        """Adds an operation, and returns the number by which later ones name it as an input."""
         if kind == "select":  # it is one of its values, times a mask
-            kind, inputs = (
-                "multiply",
-                [inputs[0], self.add("cases", "add", inputs[1:], shape, source)],
-            )
-        op: Dict[str, Any] = {"name": name, "kind": kind, "inputs": inputs, "shape": shape}
-        if source:
-            key = (source["file"], source["line"])
-            op["source"] = self._sources.setdefault(key, (len(self._sources), source))[0]
-        if value is not None and abs(value) < float("inf"):
-            op["value"] = value
-        self._ops.append(op)
+            cases = self.add("cases", "add", inputs[1:], shape, source)
+            kind, inputs = "multiply", [inputs[0], cases]
+        place = source and self._places.setdefault((source.file, source.line), len(self._sources))
+        if source and place == len(self._sources):
+            self._sources.append(source)
+        is_finite = value is not None and abs(value) < float("inf")
+        self._ops.append(Op(name, kind, inputs, shape, place, value if is_finite else None))
         return len(self._ops) - 1
 
-    def described(self, results: Dict[str, int], power: int) -> Dict[str, Any]:
-        sources = [source for _, source in sorted(self._sources.values(), key=lambda s: s[0])]
-        return {"ops": self._ops, "sources": sources, "results": results, "power": power}
+    def graph(self, results: Dict[str, int], power: int) -> Graph:
+        return Graph(self._ops, self._sources, results, power)

@@ -6,7 +6,7 @@ from typing import Any, Callable, Dict, List, Optional, Set
 
 import numpy as np
 
-from replicheck_probe._runner.hook_errors import own_code
+from replicheck_probe._hooks.errors import own_code
 
 OnFound = Callable[[List[str]], None]
 
@@ -23,8 +23,23 @@ class Adapter(abc.ABC):
     a device idle proves nothing. The other three hooks are optional. Devices are reported as
     `cpu:0` or `gpu:1`, whatever the framework calls them.
 
-    Patch the framework inside `own_code`. If a patch then fails, the cell ends as replicheck's
-    error and not as the script's.
+    Hook the framework with `patch`, and list its private names in `private/`. If a hook then
+    fails, the cell ends as replicheck's error and not as the script's. The smallest adapter is:
+
+        class FrameworkAdapter(Adapter):
+            def set_up(self, seed):
+                toy.configure(devices=self.count, seed=seed)
+                self.versions["toy"] = toy.__version__
+                patch(toy.Device, "run", self._run)  # which adds the device's name to `used`
+
+            def devices(self):
+                return toy.devices()
+
+            def found(self):
+                return [f"{self.kind}:{device.index}" for device in toy.devices()]
+
+            def product(self, index, a, b):
+                return toy.devices()[index].matmul(a, b)
     """
 
     # Whether scripts import it only to load data for another framework. See `ScriptAdapter`.
@@ -33,7 +48,7 @@ class Adapter(abc.ABC):
     def __init__(self, kind: str, count: int, on_found: OnFound) -> None:
         self.kind = kind
         self.count = count
-        self.wanted = [f"{kind}:{i}" for i in range(count)]
+        self.expected = [f"{kind}:{i}" for i in range(count)]
         self.versions: Dict[str, str] = {}
         self.used: Set[str] = set()
         # If set, a device that only holds data, or repeats another's work, is not `used`.
@@ -61,9 +76,9 @@ class Adapter(abc.ABC):
 
     @abc.abstractmethod
     def found(self) -> List[str]:
-        """Returns the devices of the wanted kind that the framework itself lists.
+        """Returns the devices of this `kind` that the framework itself lists.
 
-        Ask the framework, and do not return `wanted`: the host compares the two. List only this
+        Ask the framework, and do not return `expected`: the host compares the two. List only this
         process's devices. This may start them.
         """
 
@@ -97,12 +112,12 @@ class Adapter(abc.ABC):
         """
 
     def check_devices(self) -> None:
-        """Raises unless the wanted devices are there and each computes correctly.
+        """Raises unless the expected devices are there and each computes correctly.
 
         A GPU or a CUDA build that miscomputes could be taken for a reproduced bug.
         """
         found = self.found()
-        if found != self.wanted:
+        if found != self.expected:
             raise RuntimeError(
                 f"needs {self.count} {self.kind} devices, "
                 f"but the framework found {', '.join(found) or 'none'}"
@@ -131,7 +146,7 @@ class Adapter(abc.ABC):
 
     @property
     def all_used(self) -> bool:
-        return self.used.issuperset(self.wanted)
+        return self.used.issuperset(self.expected)
 
 
 def switch_off_tf32(tensorflow: Any) -> None:

@@ -5,7 +5,6 @@ or they would pick cuDNN kernels. Each patch that overrules the script adds a se
 to `adjusted`.
 """
 
-import functools
 import importlib
 import importlib.util
 import inspect
@@ -15,7 +14,8 @@ import sys
 from typing import Any, Callable, Dict, List, Sequence, Set
 
 from replicheck_probe._frameworks.adapter import Adapter
-from replicheck_probe._runner import import_hooks
+from replicheck_probe._hooks import import_hooks
+from replicheck_probe._hooks.patching import patch
 
 # Besides the frameworks, which are the packages that `import_hooks` watches.
 _NOT_THE_SCRIPT = ("jaxlib", "replicheck_probe")
@@ -23,22 +23,20 @@ _GPUS_LISTED = "GPU listings: they show the virtual devices"
 _DEVICES_REPLACED = "lists of devices: replaced by the devices of each run"
 
 
-def replace_for_script(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+def patch_for_script(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
     """Sends the script's calls of a function to `replacement`, and leaves other calls alone.
 
     `replacement` gets the real function as its first argument.
     """
-    real = getattr(owner, name)
 
-    @functools.wraps(real)
-    def dispatch(*arguments: Any, **keywords: Any) -> Any:
-        caller = sys._getframe(1).f_globals.get("__name__", "")
+    def dispatch(real: Any, *arguments: Any, **keywords: Any) -> Any:
+        caller = sys._getframe(2).f_globals.get("__name__", "")
         package = caller.partition(".")[0]
         if import_hooks.is_watched(package) or package in _NOT_THE_SCRIPT:
             return real(*arguments, **keywords)
         return replacement(real, *arguments, **keywords)
 
-    setattr(owner, name, dispatch)
+    patch(owner, name, dispatch)
 
 
 def _is_gpu(name: Any) -> bool:
@@ -51,22 +49,21 @@ def protect_environment(adapter: Adapter, adjusted: Set[str]) -> None:
     It would otherwise use GPUs outside its lease, change the number of virtual devices, or drop
     the flag that asks for deterministic kernels.
     """
-    real_putenv = os.putenv
     count = "--xla_force_host_platform_device_count"
     given = os.environ.get("XLA_FLAGS", "").split()
     before = [flag for flag in given if flag.startswith("--xla_gpu_deterministic_ops")]
     after = [f"{count}={adapter.count}"] if adapter.kind == "cpu" else []
 
-    def putenv(key: Any, value: Any) -> None:
+    def putenv(real: Any, key: Any, value: Any) -> None:
         if os.fsdecode(key) == "CUDA_VISIBLE_DEVICES":
             adjusted.add("the script's CUDA_VISIBLE_DEVICES: ignored")
         elif os.fsdecode(key) == "XLA_FLAGS":
             flags = [flag for flag in os.fsdecode(value).split() if not flag.startswith(count)]
-            real_putenv(key, " ".join([*before, *flags, *after]))
+            real(key, " ".join([*before, *flags, *after]))
         else:
-            real_putenv(key, value)
+            real(key, value)
 
-    os.putenv = putenv
+    patch(os, "putenv", putenv)
     os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "")
 
 
@@ -74,17 +71,16 @@ def for_tensorflow(adapter: Adapter, adjusted: Set[str]) -> None:
     """Patches the strategies of `tf.distribute` and the device functions of `tf.config`."""
     tf = sys.modules["tensorflow"]
     virtual = adapter.kind == "cpu"
-    real_init = tf.distribute.MirroredStrategy.__init__
 
     def init_mirrored(
-        strategy: Any, devices: Any = None, cross_device_ops: Any = None, **rest: Any
+        real: Any, strategy: Any, devices: Any = None, cross_device_ops: Any = None, **rest: Any
     ) -> None:
         if devices and list(devices) != adapter.devices():
             adjusted.add(_DEVICES_REPLACED)
         if virtual and cross_device_ops is not None:
             adjusted.add("cross_device_ops: replaced by the default, as it may need GPUs")
             cross_device_ops = None
-        real_init(strategy, adapter.devices(), cross_device_ops, **rest)
+        real(strategy, adapter.devices(), cross_device_ops, **rest)
 
     def one_device(real: Any, device: Any, **rest: Any) -> Any:
         return real(adapter.devices()[0], **rest)
@@ -112,17 +108,17 @@ def for_tensorflow(adapter: Adapter, adjusted: Set[str]) -> None:
         else:
             ignore(real)
 
-    tf.distribute.MirroredStrategy.__init__ = init_mirrored
+    patch(tf.distribute.MirroredStrategy, "__init__", init_mirrored)
     replacements: Dict[str, Callable[..., Any]] = {
         "set_visible_devices": choose,
         "set_logical_device_configuration": ignore,
         "set_virtual_device_configuration": ignore,
         "set_memory_growth": ignore,  # every GPU has it, and TensorFlow lets none differ
     }
-    replace_for_script(tf.distribute, "OneDeviceStrategy", one_device)
+    patch_for_script(tf.distribute, "OneDeviceStrategy", one_device)
     if virtual:
-        replace_for_script(tf.test, "is_gpu_available", lambda *_, **__: True)
-        replace_for_script(tf.test, "gpu_device_name", lambda _: "/device:CPU:0")
+        patch_for_script(tf.test, "is_gpu_available", lambda *_, **__: True)
+        patch_for_script(tf.test, "gpu_device_name", lambda _: "/device:CPU:0")
         replacements.update(
             list_physical_devices=physical,
             get_visible_devices=physical,
@@ -134,7 +130,7 @@ def for_tensorflow(adapter: Adapter, adjusted: Set[str]) -> None:
     for owner in (tf.config, tf.config.experimental):
         for name, replacement in replacements.items():
             if hasattr(owner, name):
-                replace_for_script(owner, name, replacement)
+                patch_for_script(owner, name, replacement)
 
 
 def _gpus_as_cpus(adjusted: Set[str]) -> Callable[..., Any]:
@@ -157,7 +153,7 @@ def for_jax(adapter: Adapter, adjusted: Set[str]) -> None:
     if adapter.kind == "cpu":
         jax.config.update("jax_platforms", "cpu")
         for name in ("devices", "local_devices", "device_count", "local_device_count"):
-            replace_for_script(jax, name, _gpus_as_cpus(adjusted))
+            patch_for_script(jax, name, _gpus_as_cpus(adjusted))
 
     def configure(real: Any, name: str, value: Any) -> None:
         if name in ("jax_num_cpu_devices", "jax_platforms", "jax_platform_name"):
@@ -175,14 +171,14 @@ def for_jax(adapter: Adapter, adjusted: Set[str]) -> None:
                 adjusted.add(f"the mesh of shape {shape}: {given[key]} on {adapter.count}")
         return real(given.pop(key), **given)
 
-    replace_for_script(jax.config, "update", configure)
+    patch_for_script(jax.config, "update", configure)
     meshes = [(jax, "make_mesh")] if hasattr(jax, "make_mesh") else []
     if importlib.util.find_spec("jax.experimental.mesh_utils"):
         meshes.append(
             (importlib.import_module("jax.experimental.mesh_utils"), "create_device_mesh")
         )
     for owner, name in meshes:
-        replace_for_script(owner, name, fit)
+        patch_for_script(owner, name, fit)
 
 
 def fitted_mesh(shape: Sequence[int], axis_names: Sequence[str], count: int) -> List[int]:
@@ -202,14 +198,18 @@ def fitted_mesh(shape: Sequence[int], axis_names: Sequence[str], count: int) -> 
 def for_keras(keras: Any, adapter: Adapter, adjusted: Set[str]) -> None:
     """Patches `keras.distribution`, so that `DataParallel` uses all of the cell's devices."""
     if adapter.kind == "cpu":
-        replace_for_script(keras.distribution, "list_devices", _gpus_as_cpus(adjusted))
-    initialise = keras.distribution.DataParallel.__init__
+        patch_for_script(keras.distribution, "list_devices", _gpus_as_cpus(adjusted))
 
     def init_on_all_devices(
-        strategy: Any, device_mesh: Any = None, devices: Any = None, *more: Any, **rest: Any
+        real: Any,
+        strategy: Any,
+        device_mesh: Any = None,
+        devices: Any = None,
+        *more: Any,
+        **rest: Any,
     ) -> None:
         if devices is not None and list(devices) != list(keras.distribution.list_devices()):
             adjusted.add(_DEVICES_REPLACED)
-        initialise(strategy, device_mesh, None, *more, **rest)
+        real(strategy, device_mesh, None, *more, **rest)
 
-    keras.distribution.DataParallel.__init__ = init_on_all_devices
+    patch(keras.distribution.DataParallel, "__init__", init_on_all_devices)

@@ -3,14 +3,14 @@
 import contextlib
 import os
 import re
-import sys
 from typing import Any, Dict, Iterable, List, Set
 
 import numpy as np
 
 from replicheck_probe._frameworks import device_mapping
 from replicheck_probe._frameworks.adapter import Adapter
-from replicheck_probe._runner.hook_errors import own_code
+from replicheck_probe._frameworks.private import jax as private
+from replicheck_probe._hooks.errors import own_code
 
 # What copies an array to the devices, or one part of it back: in HLO's names, and in JAX's.
 _MOVING_OPS = re.compile(
@@ -38,8 +38,7 @@ class FrameworkAdapter(Adapter):
         self._holding: Set[str] = set()  # they hold any array, even a copy
         self._has_computed = False
         self.versions["jax"] = jax.__version__
-        with own_code("adding its hooks to jax"):
-            self._watch_executions()
+        private.patch_execution(self._execute)
 
     def map_devices(self, adjusted: Set[str]) -> None:
         device_mapping.for_jax(self, adjusted)
@@ -78,14 +77,12 @@ class FrameworkAdapter(Adapter):
     def _live_arrays(self) -> Any:
         """Returns the arrays that exist now, or none if JAX has not started its devices.
 
-        Asking would start the devices, and a script may have imported JAX never to use it. If the
-        private `_backends` is gone, this asks anyway, and at worst starts them early. Old releases
-        have no `live_arrays`, and there only computing counts as use.
+        Asking would start the devices, and a script may have imported JAX never to use it. Old
+        releases have no `live_arrays`, and there only computing counts as use.
         """
-        has_started = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", True)
-        if has_started and hasattr(self._jax, "live_arrays"):
-            return self._jax.live_arrays()
-        return ()
+        if private.has(private.STARTED_BACKENDS) and not private.STARTED_BACKENDS.load():
+            return ()
+        return self._jax.live_arrays() if hasattr(self._jax, "live_arrays") else ()
 
     def _note_execution(self, executable: Any, results: Any) -> None:
         """Counts a program's devices as working, unless it only moved data."""
@@ -111,32 +108,13 @@ class FrameworkAdapter(Adapter):
         """Names the local devices by position, because a device's id depends on its process."""
         return {d: f"{d.platform}:{i}" for i, d in enumerate(self._jax.local_devices())}
 
-    def _watch_executions(self) -> None:
-        """Patches the function that the first call of each compiled function goes through.
-
-        JAX has no public hook. The private one has had two names, and this raises if both are gone.
-        """
-        try:
-            from jax._src.interpreters import pxla
-        except ImportError:
-            from jax.interpreters import pxla
-
-        if hasattr(pxla, "ExecuteReplicated"):
-            owner, name = pxla.ExecuteReplicated, "__call__"
-        else:
-            owner, name = pxla, "execute_replicated"
-        execute = getattr(owner, name)
-
-        def watched(executable: Any, *arguments: Any, **keywords: Any) -> Any:
-            self.report_devices()
-            results = execute(executable, *arguments, **keywords)
-            with own_code("noting which devices JAX used"):
-                self._note_execution(
-                    executable if owner is pxla else executable.xla_executable, results
-                )
-            return results
-
-        setattr(owner, name, watched)
+    def _execute(self, real: Any, executable: Any, *arguments: Any, **keywords: Any) -> Any:
+        self.report_devices()
+        results = real(executable, *arguments, **keywords)
+        with own_code("noting which devices JAX used"):
+            is_bare = private.has(private.OLDEST_EXECUTE)
+            self._note_execution(executable if is_bare else executable.xla_executable, results)
+        return results
 
 
 def _only_moves_data(program: str) -> bool:

@@ -9,14 +9,15 @@ import importlib.util
 import os
 import re
 from collections import namedtuple
-from typing import Any, Callable, Dict, List
+from typing import Any, Dict, List
 
 import tensorflow
-from tensorflow.python.client.session import BaseSession
 
 from replicheck_probe._frameworks.adapter import INTERNAL_OP, Adapter, short_name, switch_off_tf32
 from replicheck_probe._frameworks.keras_bridge import bridge_old_keras
-from replicheck_probe._runner.hook_errors import own_code
+from replicheck_probe._frameworks.private.tensorflow import SESSION, SESSION_CALLABLE
+from replicheck_probe._hooks.errors import own_code
+from replicheck_probe._hooks.patching import patch
 
 tf = getattr(tensorflow.compat, "v1", tensorflow)
 
@@ -36,11 +37,16 @@ class FrameworkAdapter(Adapter):
             switch_off_tf32(tensorflow)
         tf.set_random_seed(seed)
         with own_code("adding its hooks to tensorflow"):
-            self._configure_sessions()
+            session = SESSION.load()
+            patch(session, "__init__", self._make_session)
             self.report_devices()  # each session starts devices of its own, so this can come first
-            self._trace_runs()
+            patch(session, "run", self._run)
+            if SESSION_CALLABLE.is_in(tensorflow.__version__):
+                patch(session, SESSION_CALLABLE.name, self._make_callable)
             if self.kind == "cpu":
-                self._let_cpus_stand_in()
+                patch(tf.Graph, "device", _place_on_cpu)
+            if self.kind == "cpu" and hasattr(session, "list_devices"):
+                patch(session, "list_devices", self._list_devices)
         if not tensorflow.__version__.startswith("1.") and _has_old_keras():
             with own_code("restoring the names that this Keras needs"):
                 bridge_old_keras()
@@ -66,72 +72,54 @@ class FrameworkAdapter(Adapter):
             with tf.Session() as session:
                 return session.run(tf.matmul(left, right), {left: a, right: b})
 
-    def _configure_sessions(self) -> None:
+    def _make_session(
+        self, real: Any, session: Any, target: str = "", graph: Any = None, config: Any = None
+    ) -> None:
         """Gives every new session the cell's devices, and one thread."""
-        initialise = BaseSession.__init__
+        ours = tf.ConfigProto() if config is None else _copy(config)
+        # More threads change the order of sums, and results no longer repeat bit for bit.
+        ours.inter_op_parallelism_threads = 1
+        ours.intra_op_parallelism_threads = 1
+        if self.kind == "cpu":
+            ours.device_count["CPU"] = self.count
+            ours.device_count["GPU"] = 0
+        real(session, target, graph, ours)
 
-        def configured(
-            session: Any, target: str = "", graph: Any = None, config: Any = None
-        ) -> None:
-            ours = tf.ConfigProto()
-            if config is not None:
-                ours.CopyFrom(config)
-            # More threads change the order of sums, and results no longer repeat bit for bit.
-            ours.inter_op_parallelism_threads = 1
-            ours.intra_op_parallelism_threads = 1
-            if self.kind == "cpu":
-                ours.device_count["CPU"] = self.count
-                ours.device_count["GPU"] = 0
-            initialise(session, target, graph, ours)
+    def _run(
+        self,
+        real: Any,
+        session: Any,
+        fetches: Any,
+        feed_dict: Any = None,
+        options: Any = None,
+        run_metadata: Any = None,
+    ) -> Any:
+        """Collects step statistics from each run, until all devices have been seen to work."""
+        if self.all_used:
+            return real(session, fetches, feed_dict, options, run_metadata)
+        options = _copy(options) if options else tf.RunOptions()
+        options.trace_level = options.trace_level or tf.RunOptions.SOFTWARE_TRACE
+        metadata = tf.RunMetadata() if run_metadata is None else run_metadata
+        result = real(session, fetches, feed_dict, options, metadata)
+        with own_code("noting which devices TensorFlow used"):
+            self._note_used_devices(metadata)
+        return result
 
-        BaseSession.__init__ = configured
+    def _make_callable(self, real: Any, session: Any, options: Any) -> Any:
+        """Makes a callable that goes through `run` until all devices have been seen.
 
-    def _trace_runs(self) -> None:
-        """Collects step statistics from each run, until all devices have been seen to work.
-
-        Old releases have no `_make_callable_from_options`, and it is then not patched. That is
-        safe: work that is not traced can only make a device look idle, and the host reports that.
+        Keras from 2.2 runs its steps through callables, and those of TensorFlow 1.8 cannot
+        return statistics.
         """
-        run = BaseSession.run
-        make_callable = getattr(BaseSession, "_make_callable_from_options", None)
+        plain = real(session, options)
 
-        def traced_run(
-            session: Any,
-            fetches: Any,
-            feed_dict: Any = None,
-            options: Any = None,
-            run_metadata: Any = None,
-        ) -> Any:
+        def call(*arguments: Any, **keywords: Any) -> Any:
             if self.all_used:
-                return run(session, fetches, feed_dict, options, run_metadata)
-            options = _copy(options) if options else tf.RunOptions()
-            options.trace_level = options.trace_level or tf.RunOptions.SOFTWARE_TRACE
-            metadata = tf.RunMetadata() if run_metadata is None else run_metadata
-            result = run(session, fetches, feed_dict, options, metadata)
-            with own_code("noting which devices TensorFlow used"):
-                self._note_used_devices(metadata)
-            return result
+                return plain(*arguments, **keywords)
+            feeds: Dict[str, Any] = dict(zip(options.feed, arguments))
+            return session.run([list(options.fetch), list(options.target)], feeds)[0]
 
-        def traced_callable(session: Any, options: Any) -> Callable[..., Any]:
-            """Makes a callable that goes through `run` until all devices have been seen.
-
-            Keras from 2.2 runs its steps through callables, and those of TensorFlow 1.8 cannot
-            return statistics.
-            """
-            assert make_callable
-            plain = make_callable(session, options)
-
-            def call(*arguments: Any, **keywords: Any) -> Any:
-                if self.all_used:
-                    return plain(*arguments, **keywords)
-                feeds: Dict[str, Any] = dict(zip(options.feed, arguments))
-                return session.run([list(options.fetch), list(options.target)], feeds)[0]
-
-            return plain if options.tensor_connection else call
-
-        BaseSession.run = traced_run
-        if make_callable:
-            BaseSession._make_callable_from_options = traced_callable
+        return plain if options.tensor_connection else call
 
     def _note_used_devices(self, metadata: Any) -> None:
         for device in metadata.step_stats.dev_stats:
@@ -139,28 +127,18 @@ class FrameworkAdapter(Adapter):
             if not all(_BOOKKEEPING.search(label) for label in labels):
                 self.used.add(short_name(device.device))
 
-    def _let_cpus_stand_in(self) -> None:
-        """Places ops for `/gpu:i` on `/cpu:i`, and lists those GPUs where sessions list devices."""
-        place = tf.Graph.device
+    def _list_devices(self, real: Any, session: Any) -> List[Any]:
+        prefix = "/job:localhost/replica:0/task:0/device:GPU:"
+        return [*real(session), *(_StandIn(f"{prefix}{i}", "GPU") for i in range(self.count))]
 
-        def device(graph: Any, wanted: Any) -> Any:
-            if hasattr(wanted, "to_string"):
-                wanted = wanted.to_string()
-            if isinstance(wanted, str):
-                wanted = wanted.replace("gpu:", "cpu:").replace("GPU:", "CPU:")
-            return place(graph, wanted)
 
-        def with_stand_ins(listing: Callable[..., Any]) -> Callable[..., Any]:
-            def listed(*arguments: Any, **keywords: Any) -> Any:
-                prefix = "/job:localhost/replica:0/task:0/device:GPU:"
-                stand_ins = [_StandIn(f"{prefix}{i}", "GPU") for i in range(self.count)]
-                return [*listing(*arguments, **keywords), *stand_ins]
-
-            return listed
-
-        tf.Graph.device = device
-        if hasattr(BaseSession, "list_devices"):
-            BaseSession.list_devices = with_stand_ins(BaseSession.list_devices)
+def _place_on_cpu(real: Any, graph: Any, device: Any) -> Any:
+    """Places ops for `/gpu:i` on `/cpu:i`."""
+    if hasattr(device, "to_string"):
+        device = device.to_string()
+    if isinstance(device, str):
+        device = device.replace("gpu:", "cpu:").replace("GPU:", "CPU:")
+    return real(graph, device)
 
 
 def _has_old_keras() -> bool:

@@ -1,6 +1,5 @@
 """TensorFlow 2, alone or under Keras. Virtual devices are logical CPUs."""
 
-import importlib
 import re
 from typing import Any, Iterable, List, Set
 
@@ -8,7 +7,9 @@ import tensorflow as tf
 
 from replicheck_probe._frameworks import device_mapping
 from replicheck_probe._frameworks.adapter import INTERNAL_OP, Adapter, short_name, switch_off_tf32
-from replicheck_probe._runner.hook_errors import Unsupported, own_code
+from replicheck_probe._frameworks.private.tensorflow import EAGER_CONTEXT
+from replicheck_probe._hooks.errors import Unsupported, own_code
+from replicheck_probe._hooks.patching import patch
 
 # A strategy mirrors variables with these, even if all the work is then done on one device.
 _BOOKKEEPING = re.compile(
@@ -37,8 +38,7 @@ class FrameworkAdapter(Adapter):
             )
         switch_off_tf32(tf)
         tf.random.set_seed(seed)
-        with own_code("adding its hooks to tensorflow"):
-            self._trace_once_initialised()
+        patch(EAGER_CONTEXT.load(), "ensure_initialized", self._trace_once_initialised)
 
     def map_devices(self, adjusted: Set[str]) -> None:
         device_mapping.for_tensorflow(self, adjusted)
@@ -60,7 +60,7 @@ class FrameworkAdapter(Adapter):
 
         A result's `.device` would not do: it can say CPU:0 for every replica.
         """
-        context = _eager_context()
+        context = EAGER_CONTEXT.module()
         metadata = context.export_run_metadata()
         if not metadata:
             return
@@ -71,30 +71,19 @@ class FrameworkAdapter(Adapter):
         if self.all_used:
             context.disable_run_metadata()  # it copies each graph at each call
 
-    def _trace_once_initialised(self) -> None:
+    def _trace_once_initialised(self, initialise: Any, runtime: Any) -> None:
         """Switches run metadata on when TensorFlow starts its devices.
 
-        To switch it on now would start them, ahead of the script.
+        To switch it on earlier would start them, ahead of the script.
         """
-        context = _eager_context()
-        initialise = context.Context.ensure_initialized
-
-        def initialise_and_trace(runtime: Any) -> None:
-            context.Context.ensure_initialized = initialise
-            initialise(runtime)
-            with own_code("asking TensorFlow to trace its devices"):
-                runtime.enable_run_metadata()
-            self.report_devices()
-
-        context.Context.ensure_initialized = initialise_and_trace
-
-
-def _eager_context() -> Any:
-    """Imports the module on use: old releases lack it, and must reach `check_script_support`."""
-    return importlib.import_module("tensorflow.python.eager.context")
+        EAGER_CONTEXT.load().ensure_initialized = initialise  # every op calls it
+        initialise(runtime)
+        with own_code("asking TensorFlow to trace its devices"):
+            runtime.enable_run_metadata()
+        self.report_devices()
 
 
 def _local_names(devices: Iterable[str]) -> List[str]:
     """Returns the short names of this worker's devices. In a cluster it also sees its peers'."""
-    task = _eager_context().context().host_address_space()
+    task = EAGER_CONTEXT.module().context().host_address_space()
     return [short_name(n) for n in devices if "/job:" not in n or n.startswith(task + "/")]

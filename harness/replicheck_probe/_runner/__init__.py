@@ -1,1 +1,1 @@
-"""Runs one cell's script in this process, and reports to the host."""
+"""A cell: one run of one script, and the values that it records."""

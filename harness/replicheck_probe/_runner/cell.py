@@ -1,5 +1,6 @@
 """Runs one script, and reports to the host what it did."""
 
+import abc
 import contextlib
 import faulthandler
 import gc
@@ -11,38 +12,68 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any, Dict, List, NoReturn, Optional
+from typing import Any, Callable, Dict, List, NoReturn, Optional
 
 import numpy as np
 
-from replicheck_probe._check.workload import ScriptWorkload
-from replicheck_probe._frameworks.adapter import Adapter
-from replicheck_probe._frameworks.random_draws import Draws
-from replicheck_probe._runner import features, imports
-from replicheck_probe._runner.exchange import Exchange, described
-from replicheck_probe._runner.hook_errors import own_code
+from replicheck_probe._frameworks.adapter import Adapter, OnFound
+from replicheck_probe._frameworks.random_digest import RandomDigest
+from replicheck_probe._hooks.errors import end_cell_with, own_code
+from replicheck_probe._runner.threads import Threads
 from replicheck_probe._runner.values import Refused, Values
-from replicheck_probe._runner.workload import CaseWorkload, Workload
-from replicheck_probe._sweep.workload import SweepWorkload
+from replicheck_probe._system.exchange import Exchange, described
 
 SEED = 0
 # At the default of 700, collecting takes up to a quarter of a short cell's time.
 GC_THRESHOLD = 500000
 
 
+class Workload(abc.ABC):
+    """What a cell runs: a case (case.py), a user's script (`_check/`) or a sweep (`_sweep/`)."""
+
+    def __init__(self, cell: "Cell") -> None:
+        self.cell = cell
+        self.adapter: Optional[Adapter] = None
+        self.may_be_reference: bool = cell.request["is_reference"]
+
+    @abc.abstractmethod
+    def set_up(self, seed: int, on_found: OnFound) -> None:
+        """Prepares the devices, and sets `adapter` unless the script uses no framework."""
+
+    @abc.abstractmethod
+    def run_script(self) -> Any:
+        """Runs the script as `__main__`, and returns its globals."""
+
+    def on_refused_value(self, error: Refused) -> NoReturn:
+        """Raises or ends the cell, after `record` has refused a name or a value."""
+        raise error.as_builtin from None
+
+    def on_value(self, name: str) -> None:  # noqa: B027 (an optional hook)
+        """Is told of each call of `record`."""
+
+    def before_report(self) -> Dict[str, Any]:
+        """Writes the workload's own files, and returns what to add to report.json."""
+        return {}
+
+    def after_report(self) -> None:  # noqa: B027 (an optional hook)
+        """Does work that must not change the report, such as the devices that were used."""
+
+
 class Cell:
     """One run of one script on a number of devices. It ends this process when it ends."""
 
-    def __init__(self, exchange: Exchange, request: Dict[str, Any]) -> None:
+    def __init__(
+        self, exchange: Exchange, request: Dict[str, Any], workload: Callable[["Cell"], Workload]
+    ) -> None:
         self.host = exchange
         self.request = request
         self._pid = os.getpid()
         self._ending = threading.RLock()  # a hook that fails while the cell ends, ends it again
         self.device_count: int = self.request["devices"]
         self.values = Values()
-        self._draws: Optional[Draws] = None
-        self._features: Optional[features.Features] = None
-        self._workload = _workload_of(self)
+        self._random_digest: Optional[RandomDigest] = None
+        self._workload = workload(self)
+        end_cell_with(lambda error: self.end("error", error))
 
     @property
     def adapter(self) -> Optional[Adapter]:
@@ -57,11 +88,12 @@ class Cell:
             signal.SIGUSR1, os.open(self.host.path("stack.txt"), os.O_WRONLY | os.O_CREAT, 0o644)
         )
         self.host.end_with_host()
+        threads = Threads()
         try:
             self._start_up()
         except BaseException as error:
             self.end("error", error)
-        self._watch_threads()
+        threads.on_error = lambda error: self.end("raised", error)
         versions = self.adapter.versions if self.adapter else None
         self.host.write("started.json", {"versions": versions, "cpu_clock": time.process_time()})
         try:
@@ -72,7 +104,7 @@ class Cell:
                 self.end("raised", error)
         except BaseException as error:
             self.end("raised", error)
-        _join_threads()
+        threads.wait()
         self.end("returned")
 
     def record(self, name: str, value: Any) -> None:
@@ -90,37 +122,11 @@ class Cell:
         def on_found(found: List[str]) -> None:
             self.host.write("devices.json", {"devices_found": found})
 
-        if not self.request["check"] and self.host.has(imports.FILE):
-            imports.list_in(self.host.path(imports.FILE))
         self._workload.set_up(SEED, on_found)
-        if self.request["check"] and self.host.has(features.FILE):
-            self._features = features.Features(self.request["check"])
-        # A script's run on one device may stand for its reference.
-        may_be_reference = self.request["check"] and self.device_count == 1
-        if (self.request["is_reference"] or may_be_reference) and self.adapter:
-            self._draws = Draws()
+        if self._workload.may_be_reference and self.adapter:
+            self._random_digest = RandomDigest()
         random.seed(SEED)
         np.random.seed(SEED)
-
-    def _watch_threads(self) -> None:
-        """Ends the cell on an uncaught exception in any thread. Python 3.6 has no hook for it."""
-        start = threading.Thread.start
-
-        def watched_start(thread: threading.Thread) -> None:
-            run = thread.run
-
-            def watched_run() -> None:
-                try:
-                    run()
-                except SystemExit:
-                    raise
-                except BaseException as error:
-                    self.end("raised", error)
-
-            thread.run = watched_run  # type: ignore[method-assign]
-            start(thread)
-
-        threading.Thread.start = watched_start  # type: ignore[method-assign, assignment]
 
     def end(self, kind: str, error: Optional[BaseException] = None) -> NoReturn:
         """Writes the values and the report, and ends the process. Any thread may call it.
@@ -137,8 +143,6 @@ class Cell:
         try:
             report = self._report(kind, error)
             self.values.save(self.host.path("values.npz"))
-            if self._features:
-                self.host.write(features.FILE, self._features.names())
             self.host.write("report.json", report)
             status = 0
             if kind != "error":
@@ -166,10 +170,10 @@ class Cell:
             report["devices_used"] = sorted(self.adapter.used)
         if self.adapter:
             report["versions"] = self.adapter.versions
-        report.update(self._workload.report_fields())
-        if self._draws and kind != "error":
-            with own_code("summing up the random draws"):
-                report["draws"] = self._draws.digest()
+        report.update(self._workload.before_report())
+        if self._random_digest and kind != "error":
+            with own_code("summing up the random numbers"):
+                report["draws"] = self._random_digest.digest()
         return report
 
     def _debug(self, error: BaseException) -> None:
@@ -181,12 +185,6 @@ class Cell:
             debugger = pdb.Pdb(stdin=keys, stdout=sys.__stdout__, nosigint=True)
             debugger.reset()
             debugger.interaction(None, error.__traceback__)
-
-
-def _workload_of(cell: Cell) -> Workload:
-    if "sweep" in cell.request:
-        return SweepWorkload(cell)
-    return ScriptWorkload(cell) if cell.request["check"] else CaseWorkload(cell)
 
 
 def _peak_megabytes() -> int:
@@ -212,14 +210,3 @@ def _log(error: BaseException) -> None:
     lines = traceback.format_exception(type(error), error, error.__traceback__)
     with contextlib.suppress(OSError), open(2, "wb", closefd=False) as log:
         log.write("".join(lines).encode("utf-8", "replace"))
-
-
-def _join_threads() -> None:
-    """Waits for the script's threads, as Python does at exit. They may yet raise or record."""
-    for at_exit in reversed(getattr(threading, "_threading_atexits", [])):
-        at_exit()  # idle thread pools end here
-    while True:
-        busy = [t for t in threading.enumerate() if not t.daemon and t != threading.main_thread()]
-        if not busy:
-            return
-        busy[0].join()

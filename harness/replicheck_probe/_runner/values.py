@@ -32,7 +32,6 @@ class Values:
 
     def __init__(self) -> None:
         self.arrays: Dict[str, Any] = OrderedDict()
-        self.of_steps: Dict[str, Any] = OrderedDict()  # from a driver, and outside the limits
         self.empty: List[str] = []  # the names of dicts that held nothing
         self.rounding = 0.0  # the ROUNDING of the least precise value
         self._bytes = 0
@@ -72,25 +71,20 @@ class Values:
         self._bytes += array.nbytes
         self.arrays[name] = array
 
-    def prefix_of_steps(self) -> str:
-        """Returns how the names of a driver's values begin, which none of the script's own does."""
-        prefix = "steps/"
-        while any(name.startswith(prefix) for name in self.arrays):
-            prefix = "_" + prefix
-        return prefix
-
     def save(self, path: str) -> None:
-        """Writes the file. A reader never sees half of it."""
-        prefix = self.prefix_of_steps()
-        of_steps = [(prefix + name, array) for name, array in list(self.of_steps.items())]
-        draft = f"{path}.{threading.get_ident()}"
-        # Not np.savez, which takes names as keywords and so has names of its own.
-        with zipfile.ZipFile(draft, "w") as archive:
-            for name, array in [*self.arrays.items(), *of_steps]:
-                buffer = io.BytesIO()
-                np.save(buffer, array, allow_pickle=False)
-                archive.writestr(name + ".npy", buffer.getvalue())
-        os.replace(draft, path)
+        save_arrays(path, list(self.arrays.items()))
+
+
+def save_arrays(path: str, arrays: List[Tuple[str, Any]]) -> None:
+    """Writes an .npz file. A reader never sees half of it."""
+    draft = f"{path}.{threading.get_ident()}"
+    # Not np.savez, which takes names as keywords and so has names of its own.
+    with zipfile.ZipFile(draft, "w") as archive:
+        for name, array in arrays:
+            buffer = io.BytesIO()
+            np.save(buffer, array, allow_pickle=False)
+            archive.writestr(name + ".npy", buffer.getvalue())
+    os.replace(draft, path)
 
 
 def _opened(value: Any) -> Any:

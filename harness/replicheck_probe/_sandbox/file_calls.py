@@ -7,9 +7,9 @@ import re
 import struct
 from typing import Callable, Dict, Tuple
 
-from replicheck_probe._runner import system_calls as calls
-from replicheck_probe._runner.paused_call import PausedCall
 from replicheck_probe._sandbox.private_files import Place, PrivateFiles
+from replicheck_probe._system import system_calls as calls
+from replicheck_probe._system.paused_call import PausedCall
 
 Report = Callable[..., None]
 

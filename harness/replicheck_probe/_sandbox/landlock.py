@@ -5,8 +5,8 @@ import stat
 import struct
 from typing import Sequence
 
-from replicheck_probe._runner import libc
-from replicheck_probe._runner.system_calls import O_PATH
+from replicheck_probe._system import libc
+from replicheck_probe._system.system_calls import O_PATH
 
 # From linux/landlock.h.
 _CREATE_RULES, _ADD_RULE, _RESTRICT = 444, 445, 446

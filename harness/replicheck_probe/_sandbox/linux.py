@@ -5,13 +5,13 @@ import functools
 import os
 import shutil
 
-from replicheck_probe._runner.exchange import Exchange
-from replicheck_probe._runner.paused_call import PausedCall
-from replicheck_probe._runner.tracer import Tracer
 from replicheck_probe._sandbox import landlock, namespaces, network, plan
 from replicheck_probe._sandbox.file_calls import FileCalls
 from replicheck_probe._sandbox.private_files import PrivateFiles
 from replicheck_probe._sandbox.quick_imports import QuickImports
+from replicheck_probe._system.exchange import Exchange
+from replicheck_probe._system.paused_call import PausedCall
+from replicheck_probe._system.tracer import Tracer
 
 _ALLOW_NAMESPACES = (
     "To allow user namespaces, run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0` on "

@@ -11,10 +11,10 @@ import subprocess
 import sys
 from typing import Callable, Dict, List
 
-from replicheck_probe._runner import libc
-from replicheck_probe._runner.exchange import Exchange
 from replicheck_probe._sandbox import plan
 from replicheck_probe._sandbox.plan import Plan
+from replicheck_probe._system import libc
+from replicheck_probe._system.exchange import Exchange
 
 _PRIVATE = "private"
 

@@ -8,7 +8,7 @@ import socket
 import struct
 from typing import Iterator, Sequence, Tuple
 
-from replicheck_probe._runner import libc
+from replicheck_probe._system import libc
 
 # From linux/sched.h, linux/mount.h, linux/sockios.h and linux/capability.h.
 _NEW_MOUNTS, _NEW_USER, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000

@@ -9,9 +9,9 @@ import socket
 import struct
 from typing import Callable, Collection, List, Set, Tuple
 
-from replicheck_probe._runner import system_calls as calls
-from replicheck_probe._runner.paused_call import PausedCall
 from replicheck_probe._sandbox.private_files import PrivateFiles
+from replicheck_probe._system import system_calls as calls
+from replicheck_probe._system.paused_call import PausedCall
 
 EFFECTS = (calls.CONNECT, calls.BIND)
 

@@ -5,7 +5,7 @@ import json
 import os
 from typing import Any, Iterator, List, NamedTuple
 
-from replicheck_probe._runner.exchange import Exchange
+from replicheck_probe._system.exchange import Exchange
 
 FILE, LOG = "sandbox.json", "sandbox.log"
 

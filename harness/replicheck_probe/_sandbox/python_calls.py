@@ -4,8 +4,8 @@ import errno
 import sys
 from typing import Any, Set
 
-from replicheck_probe._runner.exchange import Exchange
 from replicheck_probe._sandbox import plan
+from replicheck_probe._system.exchange import Exchange
 
 
 def report_names_looked_up(exchange: Exchange) -> None:

@@ -10,7 +10,7 @@ import os
 import sys
 from typing import Any
 
-from replicheck_probe._runner.system_calls import NOT_PAUSED
+from replicheck_probe._system.system_calls import NOT_PAUSED
 
 
 class QuickImports:

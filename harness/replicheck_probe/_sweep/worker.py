@@ -15,7 +15,7 @@ import numpy as np
 
 from replicheck_probe import _frameworks
 from replicheck_probe._frameworks.adapter import Adapter, OnFound
-from replicheck_probe._runner.exchange import described
+from replicheck_probe._system.exchange import described
 
 Run = Tuple[Dict[str, Any], Dict[str, Any]]  # how it ended, and its values
 

@@ -7,18 +7,14 @@ import pickle
 import signal
 import subprocess
 import sys
-from typing import TYPE_CHECKING, Any, Dict, Iterator, List, NoReturn, Tuple
+from typing import Any, Dict, Iterator, List, Tuple
 
 import numpy as np
 
 from replicheck_probe._frameworks.adapter import OnFound
-from replicheck_probe._runner.forked import exit_status
-from replicheck_probe._runner.values import Refused
-from replicheck_probe._runner.workload import Workload
+from replicheck_probe._runner.cell import Cell, Workload
 from replicheck_probe._sweep import worker
-
-if TYPE_CHECKING:
-    from replicheck_probe._runner.cell import Cell
+from replicheck_probe._system.forked import exit_status
 
 _KEPT_OUTPUT = 8000
 
@@ -30,7 +26,7 @@ class SweepWorkload(Workload):
     values of run R of task T are stored as `T/R/NAME`, and all else as JSON in `answer`.
     """
 
-    def __init__(self, cell: "Cell") -> None:
+    def __init__(self, cell: Cell) -> None:
         super().__init__(cell)
         self._job = cell.request["sweep"]
         self._answer: Dict[str, Any] = {"runs": {}}
@@ -54,10 +50,7 @@ class SweepWorkload(Workload):
         text = json.dumps(self._answer).encode()
         self.cell.values.arrays["answer"] = np.frombuffer(text, np.uint8)
 
-    def on_refused_value(self, error: Refused) -> NoReturn:
-        raise error.as_builtin from None
-
-    def report_fields(self) -> Dict[str, Any]:
+    def before_report(self) -> Dict[str, Any]:
         return self._fields
 
     def _run_worker(self, first: int) -> int:

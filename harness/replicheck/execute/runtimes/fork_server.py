@@ -81,7 +81,7 @@ class _ForkServer:
         arguments = [str(server_end.fileno()), str(round(STARTUP_LIMIT)), *modules]
         with server_end, self.log.open("wb") as log:
             self._process = subprocess.Popen(
-                [python, "-m", "replicheck_probe._runner.fork_server", *arguments],
+                [python, "-m", "replicheck_probe._start.fork_server", *arguments],
                 cwd=scratch / "work",
                 env=self._variables,
                 stdin=subprocess.DEVNULL,

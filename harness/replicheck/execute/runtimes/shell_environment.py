@@ -9,7 +9,7 @@ from replicheck.model.cell import Cell
 
 _PYTHON = """#!/bin/sh
 case "$1" in
-    *.py) exec {python} -m replicheck_probe._runner.shell {scratch} "$@" ;;
+    *.py) exec {python} -m replicheck_probe._start.shell {scratch} "$@" ;;
     *) exec {python} "$@" ;;
 esac
 """

@@ -4,15 +4,13 @@ import abc
 import contextlib
 import os
 import shutil
-import sys
-import traceback
 from typing import Any, Dict, Iterator, List, Set
 
-from replicheck_probe._check.checkpoints.trial import Trial, in_words
-from replicheck_probe._check.script_lines import calling_line, is_library
-from replicheck_probe._check.script_run import ScriptRun
-
-Entry = Dict[str, Any]  # as `Saved` in the host's upgrade/checkpoint_files.py, and what loads it
+from replicheck_probe._check.checkpoints.attempt import LoadAttempt
+from replicheck_probe._check.checkpoints.records import SavedCheckpoint
+from replicheck_probe._check.script.script_run import ScriptRun
+from replicheck_probe._check.script.user_code import calling_line, own_frames
+from replicheck_probe._system.exchange import with_its_type
 
 MOST_FROM_A_LINE = 3  # models or trees, where one line saves several
 
@@ -33,24 +31,23 @@ class Saves:
     def saving(self) -> Iterator[str]:
         """Surrounds a save of the script's, and yields its line."""
         line = calling_line()
-        for frame, number in traceback.walk_stack(sys._getframe()):
-            if not is_library(frame.f_code.co_filename):
-                self.lines.add(f"{os.path.basename(frame.f_code.co_filename)}:{number}")
+        for frame, number in own_frames():
+            self.lines.add(f"{os.path.basename(frame.f_code.co_filename)}:{number}")
         self.lines.add(line)
         self.is_saving = True
         try:
             yield line
         except Exception as error:
-            self.errors.setdefault(line, in_words(error))
+            self.errors.setdefault(line, with_its_type(error))
             raise
         finally:
             self.is_saving = False
 
-    def folder_of(self, entry_id: str) -> str:
-        return os.path.join(self._folder, entry_id)
+    def folder_of(self, saved_id: str) -> str:
+        return os.path.join(self._folder, saved_id)
 
-    def new_folder(self, entry_id: str) -> str:
-        folder = self.folder_of(entry_id)
+    def new_folder(self, saved_id: str) -> str:
+        folder = self.folder_of(saved_id)
         shutil.rmtree(folder, ignore_errors=True)
         os.makedirs(folder)
         return folder
@@ -62,15 +59,26 @@ class Saves:
             yield
         except Exception as error:
             self.left_out[name] = (
-                f"it could not be kept: on the baseline, that raised {in_words(error)}"
+                f"it could not be kept: on the baseline, that raised {with_its_type(error)}"
             )
 
 
 class Format(abc.ABC):
-    """Watches the saves of one library, and loads their files. It imports nothing at the top."""
+    """Watches the saves of one library, and loads their files. It imports nothing at the top.
 
-    def __init__(self, run: ScriptRun, saves: Saves) -> None:
-        self.run = run
+    A format with `toy.save(path, weights)` would patch that in `install`, and note its weights:
+
+        def _save(self, real, path, weights):
+            with self.saves.saving() as line:
+                self._weights[line] = weights
+                return real(path, weights)
+
+    `write` saves those into `saves.new_folder(...)`. `load` reads `attempt.folder` in
+    `attempt.stage(LOAD)`, and gives each array to `attempt.keep`.
+    """
+
+    def __init__(self, script: ScriptRun, saves: Saves) -> None:
+        self.script = script
         self.saves = saves
 
     @abc.abstractmethod
@@ -78,11 +86,11 @@ class Format(abc.ABC):
         """Has the library's saves watched from when the script imports it, in `saves.saving`."""
 
     @abc.abstractmethod
-    def write(self, has_unseen_saves: bool) -> List[Entry]:
+    def write(self, has_unseen_saves: bool) -> List[SavedCheckpoint]:
         """Puts each checkpoint in its folder, after the script's end on the baseline."""
 
     @abc.abstractmethod
-    def try_out(self, trial: Trial) -> None:
+    def load(self, attempt: LoadAttempt) -> None:
         """Loads one, notes the state that this gives, and then predicts and takes a step."""
 
 

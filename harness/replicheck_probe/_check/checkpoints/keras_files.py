@@ -12,26 +12,26 @@ import itertools
 import os
 import re
 import sys
-import traceback
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from replicheck_probe._check.checkpoints import loaded_state, next_calls
+from replicheck_probe._check.checkpoints.attempt import LOAD, LoadAttempt
 from replicheck_probe._check.checkpoints.format import (
     MOST_FROM_A_LINE,
-    Entry,
     Format,
     Saves,
     name_of,
 )
-from replicheck_probe._check.checkpoints.trial import LOAD, Trial
-from replicheck_probe._check.drivers.driver import through
-from replicheck_probe._check.drivers.keras_job import made, replace_everywhere, variables
-from replicheck_probe._check.drivers.keras_job.checked_call import CheckedCall
-from replicheck_probe._check.drivers.keras_job.steps import split_callbacks
-from replicheck_probe._check.drivers.keras_job.variables import keras_of
-from replicheck_probe._check.script_lines import is_library
-from replicheck_probe._check.script_run import ScriptRun
-from replicheck_probe._runner.import_hooks import after_import
+from replicheck_probe._check.checkpoints.records import SavedCheckpoint
+from replicheck_probe._check.drivers.keras_fit import callbacks
+from replicheck_probe._check.drivers.keras_fit.step import KerasStep
+from replicheck_probe._check.keras import tracking
+from replicheck_probe._check.keras.model_parts import OneModel, keras_of
+from replicheck_probe._check.script.script_run import ScriptRun
+from replicheck_probe._check.script.user_code import is_library, own_frames
+from replicheck_probe._frameworks.private.keras import package_in
+from replicheck_probe._hooks.import_hooks import after_import
+from replicheck_probe._hooks.patching import arguments_by_name, patch, patch_everywhere
 
 _SUFFIX = re.compile(r"(\.weights)?\.(h5|hdf5|keras|json)$")
 _PATH_AND_MANNER = ("self", "model", "filepath", "overwrite", "options")
@@ -54,8 +54,8 @@ class _Save(NamedTuple):
 
 
 class KerasFiles(Format):
-    def __init__(self, run: ScriptRun, saves: Saves) -> None:
-        super().__init__(run, saves)
+    def __init__(self, script: ScriptRun, saves: Saves) -> None:
+        super().__init__(script, saves)
         self._keras: Any = None
         self._saves: Dict[Any, _Save] = {}
         self._models: Dict[str, List[Any]] = {}  # by the line that saves them
@@ -66,26 +66,21 @@ class KerasFiles(Format):
         for name in ("tensorflow", "keras", "tf_keras"):
             after_import(name, self._watch)
 
-    def _watch(self, keras: Any) -> None:
-        if keras.__name__ == "tensorflow":
-            if tuple(map(int, keras.__version__.split(".")[:2])) > (2, 5):
-                return
-            keras = importlib.import_module("tensorflow.python.keras")
+    def _watch(self, imported: Any) -> None:
+        keras = package_in(imported)
+        if keras is None:
+            return
         self._keras = keras
         models = importlib.import_module(f"{keras.__name__}.models")
-        for name, handler in (
-            ("save", self._save),
-            ("save_weights", self._save),
-            ("load_weights", self._load),
-        ):
-            real = getattr(keras.Model, name)
-            setattr(keras.Model, name, through(functools.partial(handler, name), real))
-        replace_everywhere("save_model", models.save_model, functools.partial(self._save, "save"))
-        replace_everywhere("load_model", models.load_model, functools.partial(self._load, "load"))
+        for name in ("save", "save_weights"):
+            patch(keras.Model, name, functools.partial(self._save, name))
+        patch(keras.Model, "load_weights", functools.partial(self._load, "load_weights"))
+        patch_everywhere(models, "save_model", functools.partial(self._save, "save"))
+        patch_everywhere(models, "load_model", functools.partial(self._load, "load"))
 
     def _save(self, method: str, real: Any, *arguments: Any, **keywords: Any) -> Any:
         given = _bound(real, arguments, keywords)
-        if self.saves.is_saving or self.run.is_over or not given:
+        if self.saves.is_saving or self.script.is_over or not given:
             return real(*arguments, **keywords)
         model, path = given.get("self", given.get("model")), given.get("filepath")
         with self.saves.saving() as line:
@@ -105,11 +100,11 @@ class KerasFiles(Format):
 
     def _load(self, method: str, real: Any, *arguments: Any, **keywords: Any) -> Any:
         given = _bound(real, arguments, keywords)
-        if given and not (self.run.is_over or self.run.is_internal):
+        if given and not (self.script.is_over or self.script.is_internal):
             self._loads[method, _suffix(str(given.get("filepath")))] = _options(given)
         return real(*arguments, **keywords)
 
-    def write(self, has_unseen_saves: bool) -> List[Entry]:
+    def write(self, has_unseen_saves: bool) -> List[SavedCheckpoint]:
         for save in self._of_callbacks():
             if not any(save.form[:3] == form[:3] for form in self._saves):
                 self._saves[save.form] = save
@@ -120,62 +115,65 @@ class KerasFiles(Format):
         return entries
 
     def _of_callbacks(self) -> Iterator[_Save]:
-        for call in self._calls():
-            for callback in itertools.chain(*split_callbacks(call.given.get("callbacks"))):
+        for step in self._steps():
+            for callback in itertools.chain(*callbacks.split(step.given.get("callbacks"))):
                 kinds = {kind.__name__ for kind in type(callback).__mro__}
-                line = call.note["line"]
-                if "ModelCheckpoint" in kinds and call.note["has_ended"]:
+                line = step.call.line
+                if "ModelCheckpoint" in kinds and step.call.has_ended:
                     method = "save_weights" if callback.save_weights_only else "save"
-                    yield _Save(call.model, method, name_of(callback.filepath), {}, line, False)
+                    yield _Save(step.model, method, name_of(callback.filepath), {}, line, False)
                 elif not kinds.isdisjoint(("BackupAndRestore", "OrbaxCheckpoint")):
                     name = f"{type(callback).__name__} at {line}"
                     self.saves.left_out[name] = "the gate does not load this callback's files"
 
-    def _write(self, entry_id: str, save: _Save) -> Entry:
+    def _write(self, saved_id: str, save: _Save) -> SavedCheckpoint:
         model, file = save.model, re.sub(r"[^\w.-]", "_", save.name)
-        path = os.path.join(self.saves.new_folder(entry_id), file)
+        path = os.path.join(self.saves.new_folder(saved_id), file)
         getattr(keras_of(model).Model, save.method)(model, path, **save.options)
         models = self._models.get(save.line, [])
-        return {
-            "id": entry_id,
-            "name": save.name,
-            "format": _format_of(path, save.method),
-            "line": save.line,
-            "was_reached": save.was_reached,
-            "devices": self.run.devices,
+        details = {
             "file": file,
-            "makes_a_model": save.method == "save",
-            "calls": [call.note["id"] for call in self._calls() if call.model is model],
+            "calls": [step.call.id for step in self._steps() if step.model is model],
             "number": next((n for n, known in enumerate(models) if known is model), None),
             "shapes": _shapes(model),
-            "digests": loaded_state.digests_of(variables.optimizers_of(model)),
+            "digests": loaded_state.digests_of(OneModel(model).optimizers),
         }
+        return SavedCheckpoint(
+            id=saved_id,
+            name=save.name,
+            format=_format_of(path, save.method),
+            line=save.line,
+            devices=self.script.devices,
+            was_reached=save.was_reached,
+            makes_a_model=save.method == "save",
+            details=details,
+        )
 
-    def try_out(self, trial: Trial) -> None:
-        entry = trial.entry
-        path, model = os.path.join(trial.folder, entry["file"]), self._model_for(entry)
-        if entry["makes_a_model"] and self._keras:
-            self._load_model(trial, path, model)
+    def load(self, attempt: LoadAttempt) -> None:
+        path = os.path.join(attempt.folder, attempt.saved.details["file"])
+        model = self._model_for(attempt.saved)
+        if attempt.saved.makes_a_model and self._keras:
+            self._load_model(attempt, path, model)
         elif model is None:
-            trial.give_up("the script did not come to the model that it belongs to")
+            attempt.give_up("the script did not come to the model that it belongs to")
         else:
             options = self._loads.get(("load_weights", _suffix(path)), {})
             load = functools.partial(keras_of(model).Model.load_weights, model, path, **options)
-            next_calls.load_in_place(trial, model, variables.optimizers_of(model), [model], load)
+            next_calls.load_in_place(attempt, OneModel(model), [model], load)
 
-    def _model_for(self, entry: Entry) -> Optional[Any]:
+    def _model_for(self, saved: SavedCheckpoint) -> Optional[Any]:
         """Finds the saved model in this run: by its calls, by its save, or by its shapes."""
-        for call in self._calls():
-            if call.note["id"] in entry["calls"]:
-                return call.model
-        models = self._models.get(entry["line"], [])
-        if entry["number"] is not None and entry["number"] < len(models):
-            return models[entry["number"]]
-        models = [layer for layer in made.so_far("layer") if hasattr(layer, "load_weights")]
-        alike = [model for model in models if model.built and _shapes(model) == entry["shapes"]]
+        for step in self._steps():
+            if step.call.id in saved.details["calls"]:
+                return step.model
+        models, number = self._models.get(saved.line, []), saved.details["number"]
+        if number is not None and number < len(models):
+            return models[number]
+        models = [layer for layer in tracking.created("layer") if hasattr(layer, "load_weights")]
+        alike = [m for m in models if m.built and _shapes(m) == saved.details["shapes"]]
         return alike[0] if len(alike) == 1 else None
 
-    def _load_model(self, trial: Trial, path: str, saved: Optional[Any]) -> None:
+    def _load_model(self, attempt: LoadAttempt, path: str, saved: Optional[Any]) -> None:
         """Loads it in the plainest way that works on the baseline."""
         keras = self._keras if saved is None else keras_of(saved)
         load_model = importlib.import_module(f"{self._keras.__name__}.models").load_model
@@ -183,27 +181,28 @@ class KerasFiles(Format):
         own = dict(self._loads.get(("load", _suffix(path)), {}))
         own["custom_objects"] = {**self._own_objects(saved), **(own.get("custom_objects") or {})}
         has_safe_mode = "safe_mode" in inspect.signature(load_model).parameters
-        name, recording = f"{trial.id}.way{self.run.devices}", self.run.recording
-        ways = [recording.once(name, list)] if recording.has(name) else _ways()
-        first_error = None
+        name, shared = f"{attempt.id}.way{self.script.devices}", self.script.shared
+        ways = [shared.get(name)] if shared.has(name) else _ways()
+        first_error = ""
         for way in ways:
             options = dict(own, **({"compile": False} if _UNCOMPILED in way else {}))
             options.update({"safe_mode": False} if _UNSAFE in way and has_safe_mode else {})
-            trial.notes["errors"].clear()
-            with self._distributed(saved, _NO_STRATEGY not in way), trial.stage(LOAD):
+            attempt.record.errors.clear()
+            with self._distributed(saved, _NO_STRATEGY not in way), attempt.stage(LOAD):
                 loaded = load_model(path, **options)
-            if trial.has_loaded:
+            if attempt.has_loaded:
                 break
-            first_error = first_error or trial.notes["errors"][LOAD]
+            first_error = first_error or attempt.record.errors[LOAD]
         else:
-            trial.notes["errors"][LOAD] = first_error
+            attempt.record.errors[LOAD] = first_error
             return
         if self.saves.is_baseline:
-            recording.once(name, lambda: way)
-        trial.notes["way"] = way
-        optimizers = variables.optimizers_of(loaded)
-        loaded_state.note_new_model(trial, loaded_state.state_of(trial, "new", loaded, optimizers))
-        next_calls.with_new_model(trial, loaded, saved)
+            shared.once(name, lambda: way)
+        attempt.record.options = way
+        loaded_state.note_new_model(
+            attempt, loaded_state.state_of(attempt, "new", OneModel(loaded))
+        )
+        next_calls.with_new_model(attempt, loaded, saved)
 
     def _distributed(self, saved: Optional[Any], is_wanted: bool) -> Any:
         """Returns the scope of the saved model's strategy. On JAX a distribution is global."""
@@ -211,25 +210,26 @@ class KerasFiles(Format):
         has_scope = strategy is not None and not sys.modules["tensorflow"].distribute.has_strategy()
         return strategy.scope() if strategy and has_scope else contextlib.ExitStack()
 
-    def _calls(self) -> List[CheckedCall]:
-        return [call for call in self.run.checked if isinstance(call, CheckedCall)]
+    def _steps(self) -> List[KerasStep]:
+        return [step for step in self.script.steps if isinstance(step, KerasStep)]
 
     def _note_names(self) -> None:
-        for frame, _ in traceback.walk_stack(sys._getframe()):
-            if not is_library(frame.f_code.co_filename):
-                self._names.update(
-                    _own_among([*frame.f_globals.values(), *frame.f_locals.values()])
-                )
+        for frame, _ in own_frames():
+            self._names.update(_own_among([*frame.f_globals.values(), *frame.f_locals.values()]))
 
     def _own_objects(self, saved: Optional[Any]) -> Dict[str, Any]:
         """Returns what a script that loads the model would give as `custom_objects`."""
         modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
-        found: List[Any] = [*self.run.script_globals.values()]
+        found: List[Any] = [*self.script.script_globals.values()]
         for names in modules:
             if isinstance(names.get("__file__"), str) and not is_library(names["__file__"]):
                 found += names.values()
         found += self._names.values()
-        parts = [*made.so_far("metric"), *made.so_far("optimizer"), *made.so_far("layer")]
+        parts = [
+            *tracking.created("metric"),
+            *tracking.created("optimizer"),
+            *tracking.created("layer"),
+        ]
         found += map(type, parts)
         for part in [*parts, saved]:  # such as an activation, or the loss
             values = list(getattr(part, "__dict__", {}).values())
@@ -263,11 +263,9 @@ def _ways() -> List[List[str]]:
 def _bound(real: Any, arguments: Any, keywords: Dict[str, Any]) -> Dict[str, Any]:
     """Returns the arguments by name, or nothing where the real function will refuse them."""
     try:
-        given = dict(inspect.signature(real).bind(*arguments, **keywords).arguments)
+        return arguments_by_name(real, arguments, keywords)
     except TypeError:
         return {}
-    given.update(given.pop("kwargs", {}))
-    return given
 
 
 def _options(given: Dict[str, Any]) -> Dict[str, Any]:
@@ -280,7 +278,7 @@ def _suffix(name: str) -> str:
 
 
 def _shapes(model: Any) -> List[List[int]]:
-    return sorted(list(weight.shape) for weight in variables.weights_of(model).values())
+    return sorted(list(weight.shape) for weight in OneModel(model, False).weights().values())
 
 
 def _format_of(path: str, method: str) -> str:

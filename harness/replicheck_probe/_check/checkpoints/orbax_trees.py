@@ -4,30 +4,31 @@ A later step may donate the saved arrays, so the files are copied as the script 
 """
 
 import contextlib
-import importlib.machinery
 import inspect
 import os
 import shutil
 import sys
-import zlib
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
+from replicheck_probe._check.checkpoints.attempt import LOAD, STEP, LoadAttempt
 from replicheck_probe._check.checkpoints.format import (
     MOST_FROM_A_LINE,
-    Entry,
     Format,
     Saves,
     name_of,
 )
-from replicheck_probe._check.checkpoints.trial import LOAD, STEP, Trial
-from replicheck_probe._check.drivers.driver import through
+from replicheck_probe._check.checkpoints.records import SavedCheckpoint
 from replicheck_probe._check.drivers.jax_loop.arguments import as_array
-from replicheck_probe._check.drivers.jax_loop.checked_step import CheckedStep
-from replicheck_probe._check.script_run import ScriptRun
+from replicheck_probe._check.drivers.jax_loop.step import JaxStep
+from replicheck_probe._check.script.script_run import ScriptRun
+from replicheck_probe._check.script.shared_store import digest
 from replicheck_probe._check.sketch import sketch
-from replicheck_probe._runner.hook_errors import own_code
+from replicheck_probe._frameworks.private import jax as private
+from replicheck_probe._hooks.errors import own_code
+from replicheck_probe._hooks.import_hooks import after_import
+from replicheck_probe._hooks.patching import patch
 from replicheck_probe._runner.values import key_name
 
 _PACKAGE = "orbax.checkpoint"
@@ -47,31 +48,31 @@ class _Tree:
 
     def __init__(self) -> None:
         self.targets: Dict[str, _Item] = {}  # with the shapes and shardings of this run
-        self.entry: Optional[Entry] = None
+        self.entry: Optional[SavedCheckpoint] = None
         self.copied_at: List[int] = []
 
 
 class OrbaxTrees(Format):
-    def __init__(self, run: ScriptRun, saves: Saves) -> None:
-        super().__init__(run, saves)
+    def __init__(self, script: ScriptRun, saves: Saves) -> None:
+        super().__init__(script, saves)
         self._trees: Dict[str, Dict[Any, _Tree]] = {}  # by line, and by the names of the leaves
         self._directory: Any = None  # the last that a checkpointer was given
 
     def install(self) -> None:
-        sys.meta_path.insert(0, _AfterOrbax(self._watch))
+        after_import(_PACKAGE, self._watch)
 
     def _watch(self, ocp: Any) -> None:
         for name in ("Checkpointer", "AsyncCheckpointer", "StandardCheckpointer"):
             owner = getattr(ocp, name, object)
             if "save" in vars(owner):
-                owner.save = through(self._save, owner.save)  # type: ignore[union-attr]
-        ocp.CheckpointManager.save = through(self._save, ocp.CheckpointManager.save)
+                patch(owner, "save", self._save)
+        patch(ocp.CheckpointManager, "save", self._save)
 
     def _save(self, real: Any, owner: Any, *arguments: Any, **keywords: Any) -> Any:
         is_manager = hasattr(owner, "latest_step")
         if not is_manager:
             self._directory = arguments[0] if arguments else keywords.get("directory")
-        if self.saves.is_saving or self.run.is_over:
+        if self.saves.is_saving or self.script.is_over:
             return real(owner, *arguments, **keywords)
         with self.saves.saving() as line:
             with own_code("looking at a save of Orbax"):
@@ -103,32 +104,30 @@ class OrbaxTrees(Format):
 
     def _is_to_be_copied(self, tree: _Tree) -> bool:
         """The last one has the most training in it, but a step that was skipped adds none."""
-        is_new = self.run.calls_made not in tree.copied_at and len(tree.copied_at) < _MOST_COPIES
+        is_new = self.script.calls_made not in tree.copied_at and len(tree.copied_at) < _MOST_COPIES
         if self.saves.are_kept and is_new:
-            tree.copied_at.append(self.run.calls_made)
+            tree.copied_at.append(self.script.calls_made)
         return self.saves.are_kept and is_new
 
-    def _copy(self, key: List[Any], name: str, is_manager: bool, items: Dict[str, _Item]) -> Entry:
-        entry_id = f"orbax{list(self._trees).index(key[0])}-{key[1]}"
-        copy = os.path.join(self.saves.new_folder(entry_id), "0")
+    def _copy(
+        self, key: List[Any], name: str, is_manager: bool, items: Dict[str, _Item]
+    ) -> SavedCheckpoint:
+        saved_id = f"orbax{list(self._trees).index(key[0])}-{key[1]}"
+        copy = os.path.join(self.saves.new_folder(saved_id), "0")
         shutil.copytree(str(self._directory), copy)
         for item_name, item in items.items():
             if item.kind not in (*_TREES, "Json"):
                 why = f"the gate does not load an item of the kind {item.kind}"
                 self.saves.left_out[f"{name}/{item_name}".rstrip("/")] = why
         leaves = _leaves({n: item.tree for n, item in items.items() if item.kind in _TREES})
-        return {
-            "id": entry_id,
-            "name": name,
-            "format": "Orbax",
-            "line": key[0],
-            "was_reached": True,
-            "devices": self.run.devices,
+        details = {
             "number": key[1],
             "is_managed": is_manager,
             "has_trees": bool(leaves),
             "arguments": self._as_arguments(leaves),
         }
+        devices = self.script.devices
+        return SavedCheckpoint(saved_id, name, "Orbax", key[0], devices, True, False, details)
 
     def _as_arguments(self, leaves: Dict[str, Any]) -> Dict[str, Dict[int, str]]:
         """Tells by their values which leaves are which arguments of each training step."""
@@ -137,66 +136,45 @@ class OrbaxTrees(Format):
         for step in self._steps():
             for index, result in step.carried_results().items():
                 array = as_array(result)
-                for digest in map(_digest, [array, *array[:1]] if array.ndim else [array]):
-                    if digest in names:  # the second is one device's copy
-                        found.setdefault(step.note["id"], {}).setdefault(index, names[digest])
+                for key in map(_digest, [array, *array[:1]] if array.ndim else [array]):
+                    if key in names:  # the second is one device's copy
+                        found.setdefault(step.call.id, {}).setdefault(index, names[key])
         return found
 
-    def _steps(self) -> List[CheckedStep]:
-        steps = (step for step in self.run.checked if isinstance(step, CheckedStep))
-        return [step for step in steps if step.trains and step.can_repeat]
+    def _steps(self) -> List[JaxStep]:
+        steps = (step for step in self.script.steps if isinstance(step, JaxStep))
+        return [step for step in steps if step.call.trains and step.can_repeat]
 
-    def write(self, has_unseen_saves: bool) -> List[Entry]:
+    def write(self, has_unseen_saves: bool) -> List[SavedCheckpoint]:
         trees = (tree for trees in self._trees.values() for tree in trees.values())
-        return [tree.entry for tree in trees if tree.entry and tree.entry["has_trees"]]
+        return [tree.entry for tree in trees if tree.entry and tree.entry.details["has_trees"]]
 
-    def try_out(self, trial: Trial) -> None:
-        entry = trial.entry
-        trees = list(self._trees.get(entry["line"], {}).values())
+    def load(self, attempt: LoadAttempt) -> None:
+        entry, line = attempt.saved.details, attempt.saved.line
+        trees = list(self._trees.get(line, {}).values())
         if len(trees) <= entry["number"]:
-            trial.give_up(f"the script did not come to its save at {entry['line']}")
+            attempt.give_up(f"the script did not come to its save at {line}")
             return
         targets = trees[entry["number"]].targets
-        with trial.stage(LOAD):
-            restored = _leaves(_restore(trial.folder, entry["is_managed"], targets))
-        if not trial.has_loaded:
+        with attempt.stage(LOAD):
+            restored = _leaves(_restore(attempt.folder, entry["is_managed"], targets))
+        if not attempt.has_loaded:
             return
-        wanted = _leaves({name: item.tree for name, item in targets.items()})
+        requested = _leaves({name: item.tree for name, item in targets.items()})
         for name, leaf in restored.items():
             if type(leaf).__name__ == "ShapeDtypeStruct":
-                trial.notes["unrestored"].append(f"weights/{name}")
+                attempt.record.unrestored.append(f"weights/{name}")
             elif not _is_number(leaf):
-                trial.keep("weights", name, sketch(np.array(str(leaf))))
+                attempt.keep("weights", name, sketch(np.array(str(leaf))))
             else:
-                trial.keep("weights", name, sketch(as_array(leaf)))
-                trial.notes.setdefault("forms", {})[name] = _form(leaf, wanted.get(name))
+                attempt.keep("weights", name, sketch(as_array(leaf)))
+                attempt.record.forms[name] = _form(leaf, requested.get(name))
         for step in self._steps():
-            names = entry["arguments"].get(step.note["id"], {})
+            names = entry["arguments"].get(step.call.id, {})
             if names and all(_is_number(restored.get(name)) for name in names.values()):
                 state = {int(index): as_array(restored[name]) for index, name in names.items()}
-                with trial.stage(STEP):
-                    trial.add_call(step.repeat(state))
-
-
-class _AfterOrbax:
-    """An entry of `sys.meta_path`. `after_import` takes only a top-level package."""
-
-    def __init__(self, callback: Callable[[Any], None]) -> None:
-        self._callback = callback
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        spec: Any = name == _PACKAGE and importlib.machinery.PathFinder.find_spec(name, path)
-        if not spec:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_call_back(module: Any) -> None:
-            execute(module)
-            with own_code("adding its hooks to Orbax"):
-                self._callback(module)
-
-        spec.loader.exec_module = execute_and_call_back
-        return spec
+                with attempt.stage(STEP):
+                    attempt.add_call(step.repeat(state))
 
 
 def _items(real: Any, owner: Any, arguments: Any, keywords: Dict[str, Any]) -> Dict[str, _Item]:
@@ -214,11 +192,8 @@ def _items(real: Any, owner: Any, arguments: Any, keywords: Dict[str, Any]) -> D
     named = (given[name] for name in ("items", "item", "state") if name in given)
     tree = next(named, arguments[1] if len(arguments) > 1 else None)
     if not is_manager:
-        return {only: _Item(_kind_of(getattr(owner, "_handler", None)), tree)}
-    is_single = getattr(owner, "_single_item", None)
-    if is_single is None:
-        is_single = getattr(getattr(owner, "_default_item", None), "get", lambda: True)()
-    if is_single or not isinstance(tree, dict):
+        return {only: _Item(_kind_of(private.ORBAX_HANDLER.of(owner)), tree)}
+    if private.saves_one_item(owner) or not isinstance(tree, dict):
         return {only: _Item("PyTree", tree)}
     has_arrays = {
         n: any(hasattr(v, "shape") for v in _leaves({n: t}).values()) for n, t in tree.items()
@@ -231,32 +206,35 @@ def _item(args: Any) -> _Item:
 
 
 def _kind_of(value: Any) -> str:
-    name = type(getattr(value, "_handler", value)).__name__
+    """Returns the kind of a handler or of save arguments. A checkpointer may wrap its handler."""
+    if type(value).__name__.endswith(private.ORBAX_WRAPPED_HANDLER.owner):
+        value = private.ORBAX_WRAPPED_HANDLER.of(value)
+    name = type(value).__name__
     return next((kind for kind in (*_TREES, "Json") if name.startswith(kind)), name)
 
 
 def _restore(folder: str, is_managed: bool, targets: Dict[str, _Item]) -> Dict[str, Any]:
     """Restores the items as a script would, each onto the devices of this run."""
     ocp = sys.modules[_PACKAGE]
-    wanted = {}
+    requested = {}
     for name, (kind, tree) in targets.items():
         if kind == "Standard":
-            wanted[name] = ocp.args.StandardRestore(tree)
+            requested[name] = ocp.args.StandardRestore(tree)
         elif kind == "PyTree":
             each = ocp.checkpoint_utils.construct_restore_args(tree)
-            wanted[name] = ocp.args.PyTreeRestore(tree, restore_args=each)
+            requested[name] = ocp.args.PyTreeRestore(tree, restore_args=each)
         elif kind == "Json":
-            wanted[name] = ocp.args.JsonRestore()
+            requested[name] = ocp.args.JsonRestore()
     path = os.path.join(folder, "0")
-    if _ONLY in wanted:
+    if _ONLY in requested:
         handler = getattr(ocp, f"{targets[_ONLY].kind}CheckpointHandler")()
-        return {_ONLY: ocp.Checkpointer(handler).restore(path, args=wanted[_ONLY])}
-    args = ocp.args.Composite(**wanted)
+        return {_ONLY: ocp.Checkpointer(handler).restore(path, args=requested[_ONLY])}
+    args = ocp.args.Composite(**requested)
     if is_managed:
         restored = ocp.CheckpointManager(folder).restore(0, args=args)
     else:
         restored = ocp.Checkpointer(ocp.CompositeCheckpointHandler()).restore(path, args=args)
-    return {name: restored[name] for name in wanted}
+    return {name: restored[name] for name in requested}
 
 
 def _abstract(tree: Any) -> Any:
@@ -298,4 +276,4 @@ def _form(leaf: Any, target: Any) -> str:
 
 
 def _digest(array: Any) -> Tuple[Any, ...]:
-    return array.shape, zlib.crc32(np.asarray(array, np.float64).tobytes())
+    return array.shape, digest(np.asarray(array, np.float64).tobytes())

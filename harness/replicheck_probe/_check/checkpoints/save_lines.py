@@ -1,14 +1,13 @@
 """Finds the lines of the user's code that look like a save, so that none is passed over unsaid."""
 
 import ast
-import linecache
 import os
 import re
 import sys
 from typing import Any, Dict, Iterator, List, NamedTuple, Set, Tuple
 
-from replicheck_probe._check.script_lines import is_library
-from replicheck_probe._check.script_run import ScriptRun
+from replicheck_probe._check.script.request import Request
+from replicheck_probe._check.script.user_code import own_texts
 
 _SAVES = re.compile(
     r"save(_\w*(weights|model|checkpoint|ckpt|pytree|pretrained|state|params)\w*)?"
@@ -29,21 +28,18 @@ class _Site(NamedTuple):
 
 
 class SaveLines:
-    def __init__(self, run: ScriptRun) -> None:
-        self._run = run
-        self._check = check = run.cell.request["check"]
+    def __init__(self, request: Request) -> None:
+        self._request = request
         self._modules = -1
         self._read: Dict[str, List[_Site]] = {}
-        for cell in check["notebook"]:
-            name = f"{os.path.basename(check['target'])}, cell {cell['number']}"
-            self._read[name] = list(_sites(name, cell["source"]))
 
     def unseen(self, seen: Set[str]) -> Dict[str, str]:
         """Returns those that have led to no known save, each with words for the report."""
         if self._modules != len(sys.modules):
             self._modules = len(sys.modules)
-            for file in self._own_files() - set(self._read):
-                self._read[file] = list(_sites(file, "".join(linecache.getlines(file))))
+            for file, text in own_texts(self._request).items():
+                if file not in self._read:
+                    self._read[file] = list(_sites(file, text))
         return {
             f"{site.called}() at {site.file}:{site.lines[0]}": (
                 "the shortened run did not come to this line, or it writes a format that the gate "
@@ -53,19 +49,6 @@ class SaveLines:
             for site in sites
             if seen.isdisjoint(f"{site.file}:{line}" for line in site.lines)
         }
-
-    def _own_files(self) -> Set[str]:
-        modules = list(sys.modules.values())
-        files = {getattr(module, "__dict__", {}).get("__file__") for module in modules}
-        target = self._check["target"]
-        if not self._check["is_module"]:
-            files.add(os.path.abspath(os.path.join(self._check["folder"], target)))
-        else:  # the module that is run is not among the imported ones
-            path = os.path.join(self._check["folder"], *target.split("."))
-            files.update((f"{path}.py", os.path.join(path, "__main__.py")))
-        files.add(self._run.script_globals.get("__file__"))
-        own = (file for file in files if isinstance(file, str) and not is_library(file))
-        return {file for file in own if file.endswith(".py")}
 
 
 def _sites(file: str, text: str) -> Iterator[_Site]:

@@ -5,20 +5,21 @@ import sys
 from typing import Any, Dict, List
 
 from replicheck_probe._check.checkpoints import next_calls
+from replicheck_probe._check.checkpoints.attempt import LoadAttempt
 from replicheck_probe._check.checkpoints.format import (
     MOST_FROM_A_LINE,
-    Entry,
     Format,
     Saves,
     name_of,
 )
-from replicheck_probe._check.checkpoints.trial import Trial
-from replicheck_probe._check.drivers.driver import through
-from replicheck_probe._check.drivers.keras_job import variables
-from replicheck_probe._check.drivers.keras_job.variables import Named
-from replicheck_probe._check.script_lines import calling_line, is_library
-from replicheck_probe._check.script_run import ScriptRun
-from replicheck_probe._runner.import_hooks import after_import
+from replicheck_probe._check.checkpoints.records import SavedCheckpoint
+from replicheck_probe._check.keras import variables
+from replicheck_probe._check.keras.model_parts import ModelParts, OneModel
+from replicheck_probe._check.script.script_run import ScriptRun
+from replicheck_probe._check.script.user_code import calling_line, is_library
+from replicheck_probe._frameworks.private.keras import version_of
+from replicheck_probe._hooks.import_hooks import after_import
+from replicheck_probe._hooks.patching import patch
 
 
 class _Made:
@@ -33,42 +34,48 @@ class _Made:
         self.was_saved = False
 
 
-class _Contents:
-    """What a checkpoint object holds, with the attributes of a model that `pairing` reads."""
+class _Contents(ModelParts):
+    """What a checkpoint object holds."""
 
     def __init__(self, made: _Made) -> None:
         self.models: List[Any] = []
-        self.optimizers: Named = {}
-        self.metrics: List[Any] = []
-        self.weights: List[Any] = []
+        self.optimizers = {}
+        self._metrics: List[Any] = []
+        self._weights: List[Any] = []
         self._seen = {id(made.checkpoint)}
         self._add("root", made.root)
         self._add_attributes("", made.checkpoint)
         for number, model in enumerate(self.models):
             if hasattr(model, "train_step"):
-                for label, optimizer in variables.optimizers_of(model).items():
+                for label, optimizer in OneModel(model).optimizers.items():
                     self._add(f"{label}{number or ''}'", optimizer)
 
-    def _flatten_layers(self) -> List[Any]:
-        return [layer for model in self.models for layer in model._flatten_layers()]
+    def layers(self) -> List[Any]:
+        return [layer for model in self.models for layer in OneModel(model, False).layers()]
+
+    def metrics(self) -> List[Any]:
+        return self._metrics
+
+    def _listed_weights(self) -> List[Any]:
+        return self._weights
 
     def _add(self, label: str, value: Any) -> None:
         if id(value) in self._seen:
             return
         self._seen.add(id(value))
         tf = sys.modules["tensorflow"]
-        if hasattr(type(value), "apply_gradients") and hasattr(value, "variables"):
+        if variables.is_optimizer(value):
             label = label.rstrip("'") if label.rstrip("'") not in self.optimizers else label
             self.optimizers[label] = value
         elif hasattr(type(value), "update_state"):
             return  # a metric starts anew with each epoch
-        elif hasattr(type(value), "_flatten_layers"):
+        elif version_of(value) and hasattr(type(value), "compute_output_shape"):
             self.models.append(value)
-            self.weights += value.weights if value.built else []
-            self.metrics += value.metrics
+            self._weights += value.weights if value.built else []
+            self._metrics += value.metrics
         elif hasattr(type(value), "assign") and hasattr(value, "shape"):
             if getattr(value.dtype, "name", value.dtype) != "string":
-                self.weights.append(value)
+                self._weights.append(value)
         elif isinstance(value, (dict, list, tuple)):
             pairs = sorted(value.items()) if isinstance(value, dict) else enumerate(value)
             for key, item in pairs:
@@ -84,8 +91,8 @@ class _Contents:
 
 
 class TensorFlowCheckpoints(Format):
-    def __init__(self, run: ScriptRun, saves: Saves) -> None:
-        super().__init__(run, saves)
+    def __init__(self, script: ScriptRun, saves: Saves) -> None:
+        super().__init__(script, saves)
         self._made: Dict[str, _Made] = {}  # by its line, and its number there
 
     def install(self) -> None:
@@ -93,16 +100,11 @@ class TensorFlowCheckpoints(Format):
 
     def _watch(self, tf: Any) -> None:
         checkpoint, manager = tf.train.Checkpoint, tf.train.CheckpointManager
-        for owner, name, handler in (
-            (checkpoint, "__init__", self._make),
-            (checkpoint, "save", self._save),
-            (checkpoint, "write", self._save),
-            (manager, "__init__", self._manage),
-            (manager, "save", self._save),
-        ):
-            replacement = through(handler, getattr(owner, name))
-            replacement.autograph_info__ = None  # AutoGraph leaves it alone
-            setattr(owner, name, replacement)
+        patch(checkpoint, "__init__", self._make)
+        patch(checkpoint, "save", self._save)
+        patch(checkpoint, "write", self._save)
+        patch(manager, "__init__", self._manage)
+        patch(manager, "save", self._save)
 
     def _make(self, real: Any, checkpoint: Any, *arguments: Any, **keywords: Any) -> None:
         real(checkpoint, *arguments, **keywords)
@@ -110,7 +112,7 @@ class TensorFlowCheckpoints(Format):
         is_of_framework = maker.f_globals.get("__name__", "").startswith(
             ("tensorflow.", "keras.", "tf_keras.")
         )
-        if self.run.is_over or (is_of_framework and is_library(maker.f_code.co_filename)):
+        if self.script.is_over or (is_of_framework and is_library(maker.f_code.co_filename)):
             return
         line = calling_line()
         parts = [*arguments, *keywords.values()]
@@ -130,10 +132,10 @@ class TensorFlowCheckpoints(Format):
     def _manage(self, real: Any, manager: Any, *arguments: Any, **keywords: Any) -> None:
         real(manager, *arguments, **keywords)
         for made in self._of(manager):
-            made.name = made.name or name_of(manager._directory)
+            made.name = made.name or name_of(manager.directory)
 
     def _save(self, real: Any, owner: Any, *arguments: Any, **keywords: Any) -> Any:
-        if self.saves.is_saving or self.run.is_over or not self._of(owner):
+        if self.saves.is_saving or self.script.is_over or not self._of(owner):
             return real(owner, *arguments, **keywords)
         with self.saves.saving() as line:
             path = real(owner, *arguments, **keywords)
@@ -144,10 +146,10 @@ class TensorFlowCheckpoints(Format):
         return path
 
     def _of(self, owner: Any) -> List[_Made]:
-        checkpoint = vars(owner).get("_checkpoint", owner)
+        checkpoint = owner.checkpoint if hasattr(type(owner), "latest_checkpoint") else owner
         return [made for made in self._made.values() if made.checkpoint is checkpoint]
 
-    def write(self, has_unseen_saves: bool) -> List[Entry]:
+    def write(self, has_unseen_saves: bool) -> List[SavedCheckpoint]:
         entries, written = [], []
         for number, (key, made) in enumerate(self._made.items()):
             name = made.name or f"the checkpoint of {made.line}"
@@ -155,33 +157,29 @@ class TensorFlowCheckpoints(Format):
                 continue  # it is only read
             with self.saves.keeping(name):
                 contents = _Contents(made)
-                held = {id(part) for part in (*contents.weights, *contents.optimizers.values())}
+                held = {
+                    id(part)
+                    for part in (*contents.weights().values(), *contents.optimizers.values())
+                }
                 if held in written:
                     continue
                 written.append(held)
-                entry_id = f"tf{number}"
-                made.checkpoint.write(os.path.join(self.saves.new_folder(entry_id), "ckpt"))
-                entries.append(
-                    {
-                        "id": entry_id,
-                        "name": name,
-                        "format": "tf.train.Checkpoint",
-                        "line": made.line,
-                        "was_reached": made.was_saved,
-                        "devices": self.run.devices,
-                        "key": key,
-                    }
-                )
+                saved_id = f"tf{number}"
+                made.checkpoint.write(os.path.join(self.saves.new_folder(saved_id), "ckpt"))
+                where = (made.line, self.script.devices, made.was_saved, False, {"key": key})
+                entries.append(SavedCheckpoint(saved_id, name, "tf.train.Checkpoint", *where))
         return entries
 
-    def try_out(self, trial: Trial) -> None:
-        made = self._made.get(trial.entry["key"])
+    def load(self, attempt: LoadAttempt) -> None:
+        made = self._made.get(attempt.saved.details["key"])
         if made is None:
-            trial.give_up("the script did not come to the line that makes its tf.train.Checkpoint")
+            attempt.give_up(
+                "the script did not come to the line that makes its tf.train.Checkpoint"
+            )
             return
         contents, read = _Contents(made), made.checkpoint.read
 
         def load() -> None:
-            read(os.path.join(trial.folder, "ckpt")).expect_partial()
+            read(os.path.join(attempt.folder, "ckpt")).expect_partial()
 
-        next_calls.load_in_place(trial, contents, contents.optimizers, contents.models, load)
+        next_calls.load_in_place(attempt, contents, contents.models, load)

@@ -7,7 +7,7 @@ from typing import List, Type
 
 from replicheck_probe._check.drivers.driver import Driver
 from replicheck_probe._check.drivers.jax_loop import JaxLoop
-from replicheck_probe._check.drivers.keras_job import KerasJob
+from replicheck_probe._check.drivers.keras_fit import KerasFit
 from replicheck_probe._check.drivers.tf_loop import TensorFlowLoop
 
-DRIVERS: List[Type[Driver]] = [KerasJob, JaxLoop, TensorFlowLoop]
+DRIVERS: List[Type[Driver]] = [KerasFit, JaxLoop, TensorFlowLoop]

@@ -8,11 +8,12 @@ from typing import Any, Dict, List, NamedTuple, Optional, Set, Tuple
 
 import numpy as np
 
-from replicheck_probe._check.drivers.jax_loop.call import Call
+from replicheck_probe._check.drivers.jax_loop.call import JaxCall
 from replicheck_probe._check.drivers.jax_loop.program import Program, split_axis
 from replicheck_probe._check.drivers.jax_loop.roles import Roles
-from replicheck_probe._check.drivers.loop_step import CannotReplay
-from replicheck_probe._check.recording import Recording
+from replicheck_probe._check.engine.loop import CannotReplay
+from replicheck_probe._check.script.shared_store import SharedStore
+from replicheck_probe._frameworks.private.jax import is_committed
 
 Shape = Tuple[int, ...]
 
@@ -32,7 +33,7 @@ def are_alike(stack: Any) -> bool:
 class Placement:
     """How the script spreads the arguments of one call over the devices."""
 
-    def __init__(self, call: Call, program: Program) -> None:
+    def __init__(self, call: JaxCall, program: Program) -> None:
         self.axes: Dict[int, int] = dict(program.split_axes)  # along which each is split
         for index, leaf in enumerate(call.leaves):
             sharding = getattr(leaf, "sharding", None)
@@ -49,7 +50,7 @@ class Placement:
             if index not in self.stacked or not are_alike(as_array(call.leaves[index]))
         }
 
-    def row_axes(self, call: Call, roles: Roles, names: List[str]) -> Dict[int, int]:
+    def row_axes(self, call: JaxCall, roles: Roles, names: List[str]) -> Dict[int, int]:
         """The arguments that are the batch, each with its axis of rows in one device's part."""
         axes, sizes = {}, {}
         for index in self.axes.keys() - roles.keys - set(roles.carried.values()):
@@ -96,8 +97,8 @@ def _stacked_by_hand(program: Program) -> Set[int]:
     }
 
 
-def store(
-    call: Call, placement: Placement, roles: Roles, row_axes: Dict[int, int], recording: Recording
+def store_arguments(
+    call: JaxCall, placement: Placement, roles: Roles, row_axes: Dict[int, int], shared: SharedStore
 ) -> List[Dict[str, Any]]:
     entries = []
     for index, leaf in enumerate(call.leaves):
@@ -109,7 +110,7 @@ def store(
             "is_carried": index in roles.carried.values(),
         }
         is_once = is_stacked and are_alike(array)
-        entries.append(dict(entry, array=recording.store(array[:1] if is_once else array)))
+        entries.append(dict(entry, array=shared.store(array[:1] if is_once else array)))
     return entries
 
 
@@ -125,23 +126,22 @@ class Replayer:
     """Makes this run's arguments from stored ones. The first call of each run tells how."""
 
     def __init__(
-        self, call: Call, placement: Placement, first: List[Dict[str, Any]], recording: Recording
+        self, call: JaxCall, placement: Placement, first: List[Dict[str, Any]], shared: SharedStore
     ) -> None:
-        self._own, self._recording = list(call.leaves), recording
-        self._is_pmap = call.function.is_pmap
-        if len(first) != len(self._own):
-            raise CannotReplay("it has other arguments there")
+        self._own, self._shared = list(call.leaves), shared
         if any(placement.axes[index] for index in placement.stacked):
             raise CannotReplay("pmap maps another axis than the first")
         self._layouts = [
-            _layout(entry, leaf, index in placement.stacked, self._is_pmap)
+            _layout(entry, leaf, index in placement.stacked, call.function.is_pmap)
             for index, (entry, leaf) in enumerate(zip(first, self._own))
         ]
         self._shardings = [_sharding(leaf) for leaf in self._own]
+        for index in (index for index, entry in enumerate(first) if entry["is_own"]):
+            self._own[index] = self._own[index].copy()  # the script's own call may donate it
         self._batch = [index for index, layout in enumerate(self._layouts) if layout.is_rows]
-        self.own_rows = self.rows_in(self._own)
+        self.own_size = self.batch_size_of(self._own)
 
-    def rows_in(self, leaves: List[Any]) -> int:
+    def batch_size_of(self, leaves: List[Any]) -> int:
         """Returns the size of the batch in arguments that the script gave."""
         for index in self._batch[-1:]:
             axis, _, copies = self._layouts[index]
@@ -156,7 +156,7 @@ class Replayer:
         """Returns each argument as one device would have it. None is for this run's own."""
         arrays = []
         for entry, layout in zip(stored, self._layouts):
-            array = self._recording.load(entry["array"])
+            array = self._shared.load(entry["array"])
             if entry["copies"] and layout.axis is not None:
                 parts = list(array) * (entry["copies"] // len(array))
                 array = np.concatenate(parts, layout.axis)
@@ -165,11 +165,11 @@ class Replayer:
             arrays.append(None if entry["is_own"] else array)
         return arrays
 
-    def rows(self, arrays: List[Any]) -> int:
+    def stored_size(self, arrays: List[Any]) -> int:
         return sum(arrays[i].shape[self._layouts[i].axis] for i in self._batch[-1:])
 
     def with_rows(self, arrays: List[Any], rows: Any) -> List[Any]:
-        count = self.rows(arrays)
+        count = self.stored_size(arrays)
         return [
             np.take(array, rows, layout.axis)
             if layout.is_rows and array.shape[layout.axis] == count
@@ -206,7 +206,7 @@ class Replayer:
 
 def _sharding(leaf: Any) -> Any:
     """Where the script put it, if it did. A sharding of the older `pmap` fits only one shape."""
-    is_placed = getattr(leaf, "committed", getattr(leaf, "_committed", False))
+    is_placed = isinstance(leaf, sys.modules["jax"].Array) and is_committed(leaf)
     return leaf.sharding if is_placed and "Pmap" not in type(leaf.sharding).__name__ else None
 
 

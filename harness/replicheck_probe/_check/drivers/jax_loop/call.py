@@ -8,11 +8,11 @@ from typing import Any, Dict, Hashable, List, Tuple
 import numpy as np
 
 from replicheck_probe._check.drivers.jax_loop.program import Program
-from replicheck_probe._check.script_lines import is_library
+from replicheck_probe._check.script.user_code import is_library
 from replicheck_probe._runner.values import key_name
 
 
-class Function:
+class CompiledFunction:
     """What the script got from `jit`, `pmap` or `shard_map`, with what it gave them."""
 
     def __init__(self, real: Any, plain: Any, options: Dict[str, Any], is_pmap: bool) -> None:
@@ -34,8 +34,10 @@ class Function:
         return not self._static.isdisjoint(names)
 
 
-class Call:
-    def __init__(self, function: Function, arguments: Any, keywords: Dict[str, Any]) -> None:
+class JaxCall:
+    def __init__(
+        self, function: CompiledFunction, arguments: Any, keywords: Dict[str, Any]
+    ) -> None:
         self.function = function
         self._count = len(arguments)
         given = [*enumerate(arguments), *sorted(keywords.items())]

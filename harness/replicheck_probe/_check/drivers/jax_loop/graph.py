@@ -1,10 +1,11 @@
 """Describes a step's operations to the host, which looks in them for where the runs part."""
 
-from typing import Any, Dict, Set
+from typing import Dict, Set
 
 from replicheck_probe._check.drivers.jax_loop.program import Node, Program
 from replicheck_probe._check.drivers.jax_loop.roles import PASSING
-from replicheck_probe._check.graph import Graph, kinds_by_name
+from replicheck_probe._check.graph import GraphBuilder, kinds_by_name
+from replicheck_probe._check.trace import Graph
 
 _KINDS = kinds_by_name(
     constant="constant iota axis_index random_bits",
@@ -19,10 +20,10 @@ _KINDS = kinds_by_name(
 )
 
 
-def describe(program: Program, batch: Set[int], results: Dict[int, str]) -> Dict[str, Any]:
+def describe(program: Program, batch: Set[int], results: Dict[int, str]) -> Graph:
     live = program.before(program.outputs[index] for index in results)
     of_batch = program.after(program.inputs[index] for index in batch)
-    graph = Graph()
+    graph = GraphBuilder()
     numbers: Dict[Node, int] = {}
     for node in program.nodes:
         if node in live:
@@ -37,7 +38,7 @@ def describe(program: Program, batch: Set[int], results: Dict[int, str]) -> Dict
                 inputs = inputs[: kind == "linear"]
             operands = [numbers[item] for item in inputs]
             numbers[node] = graph.add(node.op, kind, operands, node.shape, node.source, node.value)
-    return graph.described({name: numbers[program.outputs[i]] for i, name in results.items()}, 0)
+    return graph.graph({name: numbers[program.outputs[i]] for i, name in results.items()}, 0)
 
 
 def _is_resized(node: Node) -> bool:

@@ -5,7 +5,8 @@ from typing import Any, Dict, Iterable, Iterator, List, Optional, Set, Tuple
 
 import numpy as np
 
-from replicheck_probe._check.script_lines import Source, definition_at, is_library, source
+from replicheck_probe._check.script.user_code import definition_at, is_library, source_line
+from replicheck_probe._check.trace import SourceLine
 
 MANUAL = ("shard_map", "xla_pmap")  # inside these, each device runs the code on its own shard
 
@@ -29,11 +30,11 @@ class Node:
         return int(np.prod(self.shape))
 
     @property
-    def source(self) -> Optional[Source]:
+    def source(self) -> Optional[SourceLine]:
         """The user's innermost line that made it."""
         for eqn in reversed(self.eqns):
             for frame in _own_frames(eqn):
-                return source(frame.file_name, frame.line_num, _name(frame))
+                return source_line(frame.file_name, frame.line_num, _name(frame))
         return None
 
 
@@ -48,7 +49,9 @@ class Program:
         for index, node in enumerate(self.inputs):
             node.origin = (index, 0)
         self.outputs = self._inline(closed, self.inputs, ())
-        self.draws = [node for node in self.nodes if node.op in ("random_bits", "random_gamma")]
+        self.random_ops = [
+            node for node in self.nodes if node.op in ("random_bits", "random_gamma")
+        ]
 
     def after(self, starts: Iterable[Node]) -> Set[Node]:
         """These nodes, and all that depend on them."""
@@ -66,7 +69,7 @@ class Program:
                 found.update(node.inputs)
         return found
 
-    def function(self) -> Optional[Source]:
+    def function(self) -> Optional[SourceLine]:
         """The user's outermost function in it. None for a library's."""
         for node in self.nodes:
             for eqn in node.eqns:

@@ -4,6 +4,7 @@ import collections
 from typing import Dict, Iterator, List, Optional, Set
 
 from replicheck_probe._check.drivers.jax_loop.program import Node, Program
+from replicheck_probe._check.trace import Kind
 
 _MIXING = ("dot_general", "conv_general_dilated", "reduce_sum", "reduce_max")
 # These give their first operand another type or shape.
@@ -15,7 +16,7 @@ PASSING = frozenset(_PASSING.split())
 
 
 class Roles:
-    """Results are named by the kinds of the host's judge/job/step.py."""
+    """Reads from the traced program which results are weights, slots, other state or outputs."""
 
     def __init__(self, program: Program, unlike: Set[int]) -> None:
         """`unlike` has the arguments of which each device holds something of its own."""
@@ -41,8 +42,7 @@ class Roles:
                 self.carried[index] = found
         self.batch = unlike - self.keys - set(self.carried.values())
         self.has_gradient = bool(backward)
-        self.draws = program.draws
-        data = [program.inputs[index] for index in self.batch] + self.draws + backward
+        data = [program.inputs[index] for index in self.batch] + program.random_ops + backward
         self.after_data = program.after(data)
         self._smooth = set(data)
         for node in program.nodes:
@@ -52,8 +52,8 @@ class Roles:
         self._after_weights = program.after(weights)
         self._has_weights = bool(weights)
 
-    def kind(self, index: int) -> Optional[str]:
-        """None for a result that says nothing, such as a counter or a key."""
+    def kind(self, index: int) -> Optional[Kind]:
+        """Returns what a result is, or None if it says nothing, like a counter or a key."""
         output = self.program.outputs[index]
         if output not in self.after_data or output.dtype.startswith("key"):
             return None
@@ -61,11 +61,11 @@ class Roles:
             return None
         if index in self.carried:
             if output not in self.after_gradient or "float" not in output.dtype:
-                return "state"
-            return "update" if output in self._after_weights else "slots"
+                return Kind.STATE
+            return Kind.UPDATE if output in self._after_weights else Kind.SLOTS
         if self._is_gradient(output) and not self._has_weights:
-            return "gradient"
-        return "outputs"
+            return Kind.GRADIENT
+        return Kind.OUTPUTS
 
     def repeats_gradient(self, index: int) -> bool:
         """Whether the result is a gradient or an update, beside the weights that it changed."""
@@ -85,7 +85,9 @@ class Roles:
         """The results that hold the optimizer's state for this weight."""
         sources = set(self._sources(self.program.outputs[index]))
         found = (i for i, argument in self.carried.items() if argument in sources)
-        return sorted((i for i in found if self.kind(i) == "slots"), key=self.carried.__getitem__)
+        return sorted(
+            (i for i in found if self.kind(i) is Kind.SLOTS), key=self.carried.__getitem__
+        )
 
     def _is_weight(self, index: int) -> bool:
         is_used = self.program.inputs[self.carried[index]] in self._before_gradient

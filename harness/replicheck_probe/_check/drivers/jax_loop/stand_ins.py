@@ -4,15 +4,15 @@ import functools
 import types
 from typing import Any, Callable, Dict
 
-from replicheck_probe._check.drivers.jax_loop.call import Function
+from replicheck_probe._check.drivers.jax_loop.call import CompiledFunction
 
-Handler = Callable[[Function, Any, Dict[str, Any]], Any]
+Handler = Callable[[CompiledFunction, Any, Dict[str, Any]], Any]
 
 
 class StandIn:
     """Sends calls to a handler, and has all other attributes of the compiled function."""
 
-    def __init__(self, function: Function, handler: Handler) -> None:
+    def __init__(self, function: CompiledFunction, handler: Handler) -> None:
         self._function, self._handler = function, handler
         functools.update_wrapper(self, function.real, updated=())
 
@@ -33,17 +33,16 @@ class StandIn:
         return self
 
 
-def wrapping(transform: Any, stand_in: Callable[[Function], Any], is_pmap: bool) -> Any:
-    """Returns a function like `transform`. Without a function, that gives a decorator."""
+def transforming(stand_in: Callable[[CompiledFunction], Any], is_pmap: bool = False) -> Any:
+    """Returns a handler for `jit` and its like. Without a function, they give a decorator."""
 
-    @functools.wraps(transform)
-    def watched(*arguments: Any, **options: Any) -> Any:
+    def transform(real: Any, *arguments: Any, **options: Any) -> Any:
         plain = arguments[0] if arguments else options.get("fun", options.get("f"))
         if plain is None:
-            return lambda function: watched(function, **options)
-        return stand_in(Function(transform(*arguments, **options), plain, options, is_pmap))
+            return lambda function: transform(real, function, **options)
+        return stand_in(CompiledFunction(real(*arguments, **options), plain, options, is_pmap))
 
-    return watched
+    return transform
 
 
 def _itself(function: Any) -> Any:

@@ -5,14 +5,14 @@ import sys
 import types
 from typing import Any, Dict, Hashable, List, Optional, Tuple
 
-from replicheck_probe._check.drivers.keras_job import nests
-from replicheck_probe._check.script_run import ScriptRun
-from replicheck_probe._runner.hook_errors import Unsupported
+from replicheck_probe._check.script.script_run import ScriptRun
+from replicheck_probe._check.tensorflow import nests
+from replicheck_probe._hooks.errors import Unsupported
 
 _traced: Dict[Hashable, Any] = {}
 
 
-class Call:
+class StrategyCall:
     def __init__(
         self, strategy: Any, function: Any, args: Any, kwargs: Any, options: Any, is_traced: bool
     ) -> None:
@@ -81,13 +81,13 @@ class Call:
             _traced[key] = _tf().function(self._run)
         return _traced[key](*leaves)
 
-    def as_it_is(self, run: ScriptRun) -> Any:
+    def unchecked(self, script: ScriptRun) -> Any:
         """Makes a call that is not checked."""
-        run.is_busy = True
+        script.is_busy = True
         try:
             return self.with_leaves(self.leaves)
         finally:
-            run.is_busy = False
+            script.is_busy = False
 
     def _run(self, *leaves: Any) -> Any:
         tf = _tf()

@@ -1,78 +1,67 @@
-"""All that a script has made and a step may change, in the shape of one Keras model."""
+"""All that a script has made under a strategy, and that a step may therefore change."""
 
-import functools
-import importlib
 import weakref
 from typing import Any, List
 
-from replicheck_probe._check.drivers.keras_job import made, variables
-from replicheck_probe._check.drivers.keras_job.variables import Named
+from replicheck_probe._check.keras import tracking, variables
+from replicheck_probe._check.keras.model_parts import ModelParts
+from replicheck_probe._frameworks.private import keras as private
+from replicheck_probe._frameworks.private.tensorflow import DISTRIBUTED_VARIABLE
+from replicheck_probe._hooks.patching import patch
 
-# A model of Keras 2 has these variables for its own methods, and one of Keras 3 does not.
-_COUNTERS = ("_train_counter", "_test_counter", "_predict_counter", "_steps_per_execution")
 
-
-class Objects:
-    """It has the attributes of a model that the Keras driver's parts read."""
-
+class ScriptObjects(ModelParts):
     def __init__(self) -> None:
         self._variables: Any = weakref.WeakValueDictionary()
-        self.distribute_strategy: Any = None
+        self._metrics: List[Any] = []
+        self._weights: List[Any] = []
+        self.strategy: Any = None
         self.has_gradient = False  # whether a tape has given one since this was last reset
-        self.optimizers: Named = {}
-        self.metrics: List[Any] = []
-        self.weights: List[Any] = []
-        self.variables: List[Any] = []  # those of Keras 3, with the states of seed generators
+        self.optimizers = {}
 
     def watch_variables(self) -> None:
         """Notes each variable that is made under a strategy, since a layer need not own it."""
-        owner = importlib.import_module("tensorflow.python.distribute.values").DistributedVariable
-        real = owner.__init__
 
-        @functools.wraps(real)
-        def init(variable: Any, *arguments: Any, **keywords: Any) -> None:
+        def init(real: Any, variable: Any, *arguments: Any, **keywords: Any) -> None:
             real(variable, *arguments, **keywords)
             self._variables[id(variable)] = variable
 
-        owner.__init__ = init
+        patch(DISTRIBUTED_VARIABLE.load(), "__init__", init)
+
+    def layers(self) -> List[Any]:
+        metrics = set(map(id, tracking.created("metric")))  # in Keras 2 they are layers
+        return [layer for layer in tracking.created("layer") if id(layer) not in metrics]
+
+    def metrics(self) -> List[Any]:
+        return self._metrics
+
+    def _listed_weights(self) -> List[Any]:
+        return self._weights
 
     def collect(self, strategy: Any) -> None:
         """Looks for what the script has made by now, for this strategy."""
-        self.distribute_strategy = strategy
-        optimizers = [o for o in made.so_far("optimizer") if self._may_use(o)]
+        self.strategy = strategy
+        optimizers = list(filter(self._may_use, tracking.created("optimizer")))
         wrapped = [variables.inner(o) for o in optimizers if variables.inner(o) is not o]
         outer = [o for o in optimizers if not any(o is other for other in wrapped)]
         self.optimizers = {f"optimizer{n or ''}": o for n, o in enumerate(outer)}
-        self.metrics = [metric for metric in made.so_far("metric") if self._may_use(metric)]
-        of_keras_3 = (
-            layer for layer in self._flatten_layers() if hasattr(layer, "_seed_generators")
-        )
-        self.variables = [variable for layer in of_keras_3 for variable in layer.variables]
-        taken = [v for owner in (*optimizers, *self.metrics) for v in variables.variables_of(owner)]
-        taken += [vars(o).get("_learning_rate") for o in optimizers]
-        taken += [v for o in optimizers for v in vars(o).get("_hyper", {}).values()]
-        taken += [*variables.seeds_of(self).values(), *variables.loss_scales(self.optimizers)]
-        taken += [
-            vars(layer)[name]
-            for layer in self._flatten_layers()
-            for name in _COUNTERS
-            if hasattr(vars(layer).get(name), "assign")
-        ]
-        known = {id(variables.in_backend(variable)) for variable in taken}
-        of_keras = {id(variables.in_backend(v)): v for v in self.variables}
-        self.weights = [
+        self._metrics = list(filter(self._may_use, tracking.created("metric")))
+        others = [v for owner in optimizers + self._metrics for v in variables.variables_of(owner)]
+        others += [v for optimizer in optimizers for v in private.settings_of(optimizer)]
+        others += [*self.seeds().values(), *variables.loss_scales(self.optimizers)]
+        for model in (layer for layer in self.layers() if hasattr(layer, "load_weights")):
+            others += private.bookkeeping_variables(model)
+        no_weights = {id(variables.in_backend(variable)) for variable in others}
+        of_keras = {id(variables.in_backend(v)): v for v in self.keras_3_variables()}
+        self._weights = [
             of_keras.get(key, variable)
             for key, variable in list(self._variables.items())
-            if key not in known and "is_replichecks" not in vars(variable)
+            if key not in no_weights and "is_replichecks" not in vars(variable)
             if variable.distribute_strategy is strategy
         ]
 
     def _may_use(self, owner: Any) -> bool:
         """A step cannot use what was made under another strategy."""
-        own = (variables.in_backend(variable) for variable in variables.variables_of(owner))
-        found = (vars(variable).get("_distribute_strategy") for variable in own)
-        return all(strategy in (None, self.distribute_strategy) for strategy in found)
-
-    def _flatten_layers(self) -> List[Any]:
-        metrics = {id(metric) for metric in made.so_far("metric")}  # in Keras 2 they are layers
-        return [layer for layer in made.so_far("layer") if id(layer) not in metrics]
+        own = (id(variables.in_backend(variable)) for variable in variables.variables_of(owner))
+        distributed = (self._variables[key] for key in own if key in self._variables)
+        return all(variable.distribute_strategy is self.strategy for variable in distributed)

@@ -1,0 +1,60 @@
+"""Makes one value of a result that each replica returns for itself, such as its own loss.
+
+Unless the script was seen to combine them, their mean or their sum may be meant. If neither is the
+value on one device, the result is left out: a shard's own norm is no fault until it is used.
+"""
+
+from dataclasses import dataclass
+from typing import get_args
+
+from replicheck.check.judge.calls.values import PhaseValues, Steps
+from replicheck.judge.arrays import relative_error
+from replicheck.judge.tolerance import RTOL
+from replicheck.model.trace import Experiment, ValueKind
+
+_KINDS: tuple[ValueKind, ...] = ("logs", "outputs", "gradient", "state")
+
+
+@dataclass(frozen=True)
+class Combined:
+    actual: PhaseValues
+    expected: PhaseValues
+    left_out: list[str]
+    has_gradients: bool = False  # that leave the step uncombined
+
+
+def combined(
+    actual: PhaseValues, expected: PhaseValues, devices: int, rtol: float = RTOL
+) -> Combined:
+    sizes, own_sizes = expected.call.result_sizes, actual.call.result_sizes
+    left_out, has_gradients = [], False
+    for name in actual.names("replica-mean"):
+        kind = next((kind for kind in _KINDS if name in expected.names(kind)), None)
+        if kind is None or (name in actual.names(kind) and own_sizes.get(name) == sizes.get(name)):
+            continue  # its parts are rows, which the probe has joined
+        has_gradients |= kind == "gradient"
+        means = {e: actual.steps("replica-mean", e) for e in get_args(Experiment)}
+        factors = {"SUM": [devices], "MEAN": [1]}.get(actual.call.reductions.get(name, "")) or [
+            f for f in (1, devices) if _fits(means["compared"], expected.steps(kind), name, f, rtol)
+        ]
+        actual = actual.without({name})
+        for experiment, steps in means.items() if factors else ():
+            values = {n: factors[0] * named[name] for n, named in steps.items() if name in named}
+            actual = actual.adding(experiment, kind, name, values) if values else actual
+        left_out += [] if factors else [name]
+    # What the replicas each hold a part of has no place on one device.
+    left_out += [name for name in actual.names("drift") if _differ(own_sizes, sizes, name)]
+    return Combined(actual.without(left_out), expected.without(left_out), left_out, has_gradients)
+
+
+def _differ(first: dict[str, int], second: dict[str, int], name: str) -> bool:
+    return name in first and name in second and first[name] != second[name]
+
+
+def _fits(means: Steps, expected: Steps, name: str, factor: int, rtol: float) -> bool:
+    pairs = [
+        (factor * means[step][name], expected[step][name])
+        for step in means
+        if name in expected.get(step, {}) and name in means[step]
+    ]
+    return all(a.shape == b.shape and relative_error((a, b)) <= rtol for a, b in pairs)

@@ -1,0 +1,53 @@
+"""The controls: further runs of a script, each of which rules out another cause of a finding."""
+
+from collections.abc import Callable
+
+from replicheck.check.judge import failures
+from replicheck.judge import hangs
+from replicheck.model.cell import Cell
+from replicheck.model.outcome import Evidence, Milestones
+from replicheck.model.verdict import Judgement
+
+AGAIN = "again"  # on one device, for a script that does not repeat
+EXPLAIN = "explain"  # with other batches, for the cause of wrong values; `again` has those too
+WITHOUT_STRATEGY = "without-strategy"  # on one device, for an error that is the script's own
+UNWATCHED = "unwatched"  # without the probe's hooks in the step, for an error that is theirs
+HANGS_AGAIN = "hangs-again"  # on the most devices, for a first run that had no compiled kernels yet
+CRASHES_AGAIN = "crashes-again"  # for a rare race among a framework's threads
+SCOUT = "scout"  # briefly on one device, to see whether a first run that timed out may have hung
+
+
+def needed(
+    cell: Cell, evidence: Evidence, reference: Evidence, judgement: Judgement, is_first: bool
+) -> dict[str, Cell]:
+    """Returns the controls that a verdict given without any needs, each with the cell to run."""
+    findings, found = judgement.result.findings if judgement.result else (), {}
+    # Calls that agree on other devices would agree on the same, so those need no second run.
+    if reference.values or any(finding.how for finding in findings):
+        found[AGAIN] = cell.reference
+    if any(finding.call and finding.how for finding in findings):
+        found[EXPLAIN] = cell
+    if failures.may_be_the_strategy(reference):
+        found[WITHOUT_STRATEGY] = cell.reference
+    if evidence.trace.open_call and evidence.outcome.kind in ("raised", "crashed"):
+        found[UNWATCHED] = cell
+    if is_first and evidence.outcome.busy and failures.own_failure(cell, evidence, reference):
+        found[HANGS_AGAIN] = cell
+    return found
+
+
+def reason_to_stop(
+    cell: Cell, evidence: Evidence, scout: Callable[[float], Evidence]
+) -> str | None:
+    """Says why the runs after this first one would train as long for nothing.
+
+    `scout` runs the script on one device for at most so many seconds.
+    """
+    outcome = evidence.outcome
+    is_in_vain = outcome.kind == "returned" and not (evidence.values or evidence.observations)
+    if outcome.kind == "hung" and outcome.busy:
+        is_in_vain = True
+        if allowed := hangs.seconds_for_one_device(cell, outcome):
+            alone = scout((outcome.milestones or Milestones()).last_at + allowed).outcome
+            is_in_vain = hangs.seconds_needed(outcome, alone) is None
+    return f"the script {failures.why_unusable(cell, evidence)}" if is_in_vain else None

@@ -1,0 +1,65 @@
+"""Renders a check as one HTML page, whose plots are SVG and need no script."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from replicheck.check.output.finding_text import explanation
+from replicheck.check.output.notes import caveat_lines
+from replicheck.check.output.plots import Group, Plot
+from replicheck.record.check_json import Check
+from replicheck.record.summary import devices_in_words
+from replicheck.support.html import templates_in
+
+FILE = "check.html"
+
+# The area of a plot, in its SVG's units, and the powers of ten at its bottom and its top.
+_LEFT, _RIGHT, _TOP, _BOTTOM = 34, 212, 6, 96
+_LOWEST, _HIGHEST = -9, 1
+
+
+def render(check: Check, groups: Sequence[Group]) -> str:
+    template = templates_in(Path(__file__).parent).get_template("page.html")
+    return template.render(
+        check=check,
+        conclusion=conclusion(check),
+        caveats=caveat_lines(check.caveats),
+        explanation=explanation,
+        groups=groups,
+        counts=[run.devices for run in check.runs if run.devices > 1],
+        left=_LEFT,
+        right=_RIGHT,
+        bottom=_BOTTOM,
+        x=_x,
+        y=_y,
+        steps_of=_steps_of,
+    )
+
+
+def conclusion(check: Check) -> str:
+    """The result in one sentence."""
+    where = devices_in_words(check.device_kind)
+    if check.decision == "inconclusive":
+        return f"Inconclusive on {where}: this is no pass."
+    several = [run for run in check.runs if run.devices > 1]
+    if check.decision == "differs":
+        counts = ", ".join(str(run.devices) for run in several if run.verdict == "broken")
+        return f"{check.script} differs from one device on {counts} {where}."
+    counts = ", ".join(str(run.devices) for run in check.runs)
+    limits = [("the caveats", check.caveats), ("what was not reached", check.not_reached)]
+    apart = " and ".join(name for name, items in limits if items)
+    same = f"{check.script} gives the same answer on {counts} {where}"
+    return f"{same}, apart from {apart}." if apart else f"{same}."
+
+
+def _steps_of(plot: Plot) -> list[int]:
+    return sorted({step for errors in plot.errors.values() for step in errors})
+
+
+def _x(step: int, steps: Sequence[int]) -> float:
+    return round(_LEFT + (_RIGHT - _LEFT) * (step + 0.5) / (steps[-1] + 1), 1)
+
+
+def _y(error: float) -> float:
+    power = min(_HIGHEST, math.log10(max(error, 10.0**_LOWEST)))
+    return round(_BOTTOM - (_BOTTOM - _TOP) * (power - _LOWEST) / (_HIGHEST - _LOWEST), 1)

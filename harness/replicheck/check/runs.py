@@ -1,0 +1,211 @@
+"""Runs the cells of a user's script on one stack, the one with the most devices first.
+
+The first records the batches for all, and a batch that grows with the replicas must split among the
+most. The cell on one device is also the reference.
+"""
+
+import contextlib
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+import psutil
+
+from replicheck.check.judge import controls
+from replicheck.check.output.notes import file_changes
+from replicheck.check.script import Script
+from replicheck.execute.cell_files import LOG, OUTCOME, read_evidence, write_outcome
+from replicheck.judge import hangs
+from replicheck.model.cell import Cell, references
+from replicheck.model.outcome import Evidence, Outcome
+from replicheck.model.verdict import Judgement
+from replicheck.record.planned import UNFINISHED
+from replicheck.record.run_json import CellRecord
+from replicheck.run.session import Session
+from replicheck.support.cancellation import Stopped
+from replicheck.support.thread_pool import run_in_parallel
+
+# Beside a cell's files: those of an execution that crashed or hung after the script's own end.
+EXTRAS = "extras"
+
+_MEMORY_MARGIN = 1.5  # over the first run's peak. Another run makes further passes
+_CONTAINER_MEMORY = {
+    "/sys/fs/cgroup/memory.max": "/sys/fs/cgroup/memory.current",
+    "/sys/fs/cgroup/memory/memory.limit_in_bytes": "/sys/fs/cgroup/memory/memory.usage_in_bytes",
+}
+
+
+def run_cells(session: Session, cells: Sequence[Cell]) -> None:
+    """Runs cells, among which may be scripts', and records what each script did to files."""
+
+    def run_script(own: Sequence[Cell]) -> Iterator[CellRecord]:
+        try:
+            yield from _ScriptRuns(session, own).records()
+        finally:
+            name = own[0].workload.name
+            session.store.update_files(name, file_changes(session.store.read(), name))
+
+    session.run(cells, run_script)
+
+
+class _ScriptRuns:
+    def __init__(self, session: Session, cells: Sequence[Cell]) -> None:
+        self._runner, self._store = session.runner, session.store
+        self._progress, self._stop = session.progress, session.stop
+        script, is_gate = cells[0].workload, self._store.read().kind == "gate"
+        assert isinstance(script, Script)
+        self._script = replace(script, stack=cells[0].stack.name, tries_checkpoints=is_gate)
+        self._cells = [self._as(cell) for cell in sorted(cells, key=lambda cell: -cell.devices)]
+        (self._reference,) = references(self._cells)
+        self._jobs = 1
+
+    def records(self) -> Iterator[CellRecord]:
+        """Executes all the cells, and then judges them."""
+        cells, reference = self._cells, self._reference
+        first, *later = cells if cells[-1].devices == 1 else (*cells, reference)
+        evidence = {first.id: self._execute(first)}
+        if reason := controls.reason_to_stop(first, evidence[first.id], self._scout):
+            self._store.update(reference, {"reason": reason})
+            yield from (self._store.update(cell, {"reason": reason}) for cell in cells)
+            return
+        if self._has_stored_all(evidence[first.id]):
+            workers = self._runner.options.workers
+            self._jobs = min(workers, _runs_that_fit(evidence[first.id].outcome))
+        evidence |= self._execute_later(later, evidence[first.id])
+        if reference.id not in evidence:
+            folder_of = self._store.cell_folder
+            shutil.copytree(folder_of(cells[-1]), folder_of(reference), dirs_exist_ok=True)
+            evidence[reference.id] = evidence[cells[-1].id]
+        for cell in cells:
+            if hangs.needs_more_time(evidence[cell.id], evidence[reference.id]):
+                evidence[cell.id] = self._execute(self._as(cell, is_patient=True))
+        yield from self._judge(evidence)
+
+    def _as(self, cell: Cell, **changes: Any) -> Cell:
+        """Returns the cell with these changes to its script."""
+        return replace(cell, workload=replace(self._script, **changes))
+
+    def _scout(self, seconds: float) -> Evidence:
+        script = self._script
+        return self._run_control(
+            controls.SCOUT,
+            self._reference,
+            options=replace(script.options, deadline=seconds),
+            # In a folder of its own, since the batches that it stores are for one device.
+            replay=script.replay.with_name(f".scout-{script.label}-{script.stack}"),
+        )
+
+    def _has_stored_all(self, first: Evidence) -> bool:
+        """Whether the first run has left all that the others need, so that they can run at once.
+
+        In a gate, a later run would have to save the checkpoints that the first never came to.
+        """
+        script = self._script
+        lacks_saves = first.trace.was_ended and not (script.replay / "checkpoints.json").exists()
+        return first.outcome.kind == "returned" and not (script.tries_checkpoints and lacks_saves)
+
+    def _execute_later(self, cells: Sequence[Cell], first: Evidence) -> dict[str, Evidence]:
+        """Runs them side by side, and again in turn if it shows that they were not independent."""
+        shared = self._script.replay
+        before = set(shared.glob("*"))
+        runs = {cell.id: partial(self._execute, cell) for cell in cells}
+        evidence = self._side_by_side(runs)
+        was_parallel = self._jobs > 1 and len(cells) > 1
+        if was_parallel and not all(_follows(first, run) for run in evidence.values()):
+            self._jobs = 1
+            for path in set(shared.glob("*")) - before:
+                path.unlink()
+            evidence = self._side_by_side(runs)
+        return evidence
+
+    def _judge(self, evidence: Mapping[str, Evidence]) -> Iterator[CellRecord]:
+        script, alone = self._script, evidence[self._reference.id]
+        self._progress.doing("comparing")
+        self._record(self._reference, script.judge_reference(self._reference, alone), alone)
+        first = {cell.id: script.judge(cell, evidence[cell.id], alone) for cell in self._cells}
+        needed: dict[str, Cell] = {}
+        for cell in self._cells:
+            is_first = cell.devices == max(script.counts)
+            asked = controls.needed(cell, evidence[cell.id], alone, first[cell.id], is_first)
+            needed = {**asked, **needed}  # each control is run once, for the most devices
+        results = self._side_by_side(
+            {name: partial(self._run_control, name, cell) for name, cell in sorted(needed.items())}
+        )
+        for cell in reversed(self._cells):
+            judgement = results and script.judge(cell, evidence[cell.id], alone, results)
+            yield self._record(cell, judgement or first[cell.id], evidence[cell.id])
+
+    def _side_by_side(self, runs: Mapping[str, Callable[[], Evidence]]) -> dict[str, Evidence]:
+        ended = dict(run_in_parallel(lambda name: runs[name](), runs, self._jobs, self._stop))
+        if len(ended) < len(runs):
+            raise Stopped
+        return ended
+
+    def _execute(self, cell: Cell) -> Evidence:
+        """Executes the cell, and records it as an error until it is judged."""
+        self._progress.doing(f"running {cell.id}")
+        runner, folder = self._runner, self._store.cell_folder(cell)
+        attempts = runner.execute(cell, folder)
+        evidence = read_evidence(folder)
+        if evidence.trace.in_checkpoints:
+            (folder / EXTRAS).mkdir(exist_ok=True)
+            for name in (OUTCOME, LOG):
+                (folder / name).replace(folder / EXTRAS / name)
+            cell = replace(
+                cell, workload=replace(cast(Script, cell.workload), tries_checkpoints=False)
+            )
+            attempts = runner.execute(cell, folder)
+            evidence = read_evidence(folder)
+        if self._crashed_only_once(cell, evidence):
+            once = f"it {evidence.outcome.message}, but not in a second run; check it again"
+            write_outcome(Outcome(kind="error", message=once), folder)
+            evidence = read_evidence(folder)
+        unjudged = runner.execution_record(Judgement("error", UNFINISHED), evidence, folder)
+        self._store.update(cell, dict(unjudged, attempts=attempts or None))
+        return evidence
+
+    def _crashed_only_once(self, cell: Cell, evidence: Evidence) -> bool:
+        """A rare race among a framework's threads says nothing about the devices or the release."""
+        if evidence.outcome.kind != "crashed" or cell.workload.error_in(cell, evidence):
+            return False
+        return self._run_control(controls.CRASHES_AGAIN, cell).outcome.kind != "crashed"
+
+    def _run_control(self, name: str, cell: Cell, **changes: Any) -> Evidence:
+        self._progress.doing(f"running a control: {cell.id}, {name}")
+        folder = self._store.cell_folder(cell) / name
+        self._runner.execute(self._as(cell, control=name, **changes), folder)
+        return read_evidence(folder)
+
+    def _record(self, cell: Cell, judgement: Judgement, evidence: Evidence) -> CellRecord:
+        execution = self._runner.execution_record(
+            judgement, evidence, self._store.cell_folder(cell)
+        )
+        matches = list(judgement.matches) or None
+        return self._store.update(cell, dict(execution, matches=matches, result=judgement.result))
+
+
+def _follows(first: Evidence, later: Evidence) -> bool:
+    """Whether a run needed nothing from those beside it, and they need nothing from it.
+
+    It may have failed for want of their port or their memory. And after a failure, they must not
+    end early where the first run did.
+    """
+    outcome, known = later.outcome, {call.id for call in first.trace.calls}
+    shares = not outcome.sandbox or outcome.sandbox.needs_to_run_alone or outcome.kind == "crashed"
+    if outcome.kind != "returned" and (shares or first.trace.was_ended):
+        return False
+    return known.issuperset(call.id for call in later.trace.calls)
+
+
+def _runs_that_fit(first: Outcome) -> int:
+    """How many runs like this one the machine has memory for. A CI job may have a limit too."""
+    if not (first.sandbox and first.peak_megabytes) or first.sandbox.needs_to_run_alone:
+        return 1
+    free = psutil.virtual_memory().available
+    for limit, used in _CONTAINER_MEMORY.items():
+        with contextlib.suppress(OSError, ValueError):  # there is none
+            free = min(free, int(Path(limit).read_text()) - int(Path(used).read_text()))
+    return max(1, int(free / (_MEMORY_MARGIN * (first.peak_megabytes << 20))))

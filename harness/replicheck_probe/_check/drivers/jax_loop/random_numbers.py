@@ -1,0 +1,138 @@
+"""Gives every shard the same random numbers, and one device those numbers once for each shard.
+
+A step in which each device draws for itself could not be compared otherwise. The random ops are
+replaced in the traced program, where they ask Python at run time whether to give the real numbers.
+"""
+
+import collections
+import functools
+import importlib
+import sys
+import zlib
+from typing import Any, Dict, List, Tuple
+
+import numpy as np
+
+from replicheck_probe._check.drivers.jax_loop.program import Node, Program, inner_jaxprs
+from replicheck_probe._check.trace import RandomOp
+
+# What a random op gives: its own numbers, the same for each shard, or one number everywhere.
+REAL, MATCHED, FIXED = range(3)
+_Stream = Tuple[int, int, List[int]]  # an op's number, its seed, and its shape in the first run
+
+
+class RandomNumbers:
+    def __init__(self) -> None:
+        self.mode = REAL
+        self._keys: Dict[int, List[Any]] = collections.defaultdict(list)
+        self._sizes: Dict[int, int] = {}
+
+    def compile(self, program: Program, shapes: List[List[int]]) -> Any:
+        """Returns the program as a function. `shapes` has those of the first run's random ops."""
+        jax = sys.modules["jax"]
+        # By the line, since a row may be in another microbatch on other devices.
+        lines = (op.source and op.source.code for op in program.random_ops)
+        seeds = (zlib.crc32(str(line).encode()) for line in lines)
+        streams = list(zip(range(len(shapes)), seeds, shapes))
+        closed = self._rewritten(program.closed, streams[::-1])
+        return jax.jit(functools.partial(jax.core.eval_jaxpr, closed.jaxpr, closed.consts))
+
+    def take(self, program: Program) -> List[RandomOp]:
+        """Says how many different numbers each op has given since the last call of this."""
+        found = []
+        for number, calls in sorted(self._keys.items()):
+            keys = [key.tobytes() for call in calls for key in call.reshape(-1, call.shape[-1])]
+            distinct, source = len(set(keys)), program.random_ops[number].source
+            count = distinct * self._sizes[number]
+            found.append(RandomOp(str(number), source, distinct < len(keys), False, count))
+        self._keys.clear()
+        return found
+
+    def _rewritten(self, closed: Any, left: List[_Stream]) -> Any:
+        """Replaces the random ops, which it meets in the order in which `Program` lists them."""
+        jaxpr, eqns, before = getattr(closed, "jaxpr", closed), [], len(left)
+        for eqn in jaxpr.eqns:
+            if eqn.primitive.name == "random_bits":
+                draw = functools.partial(self._draw, eqn, [left.pop() for _ in eqn.outvars])
+                params = {"draw": draw, "avals": tuple(var.aval for var in eqn.outvars)}
+                eqn = eqn.replace(primitive=_primitive(), params=params)
+            elif any(inner_jaxprs(eqn)):
+                params = {key: self._in_param(value, left) for key, value in eqn.params.items()}
+                eqn = eqn.replace(params=params)
+            eqns.append(eqn)
+        if len(left) == before:
+            return closed
+        jaxpr, is_open = jaxpr.replace(eqns=eqns), jaxpr is closed
+        return jaxpr if is_open else closed.replace(jaxpr=jaxpr)
+
+    def _in_param(self, value: Any, left: List[_Stream]) -> Any:
+        if type(value) is tuple:
+            return tuple(self._in_param(item, left) for item in value)
+        return self._rewritten(value, left) if hasattr(value, "eqns") else value
+
+    def _draw(self, eqn: Any, streams: List[_Stream], key: Any) -> Any:
+        jax, number = sys.modules["jax"], streams[0][0]
+        reals = jax.tree_util.tree_leaves(eqn.primitive.bind(key, **eqn.params))
+
+        def ask(key_data: Any) -> Any:
+            self._keys[number].append(np.array(key_data))
+            self._sizes[number] = int(np.prod(eqn.params["shape"]))
+            return np.int32(self.mode)
+
+        answer = jax.ShapeDtypeStruct((), np.int32)
+        mode = jax.pure_callback(ask, answer, jax.random.key_data(key))
+        drawn = []
+        for (_, seed, period), real in zip(streams, reals):
+            quarter = real.dtype.type(1 << (8 * real.dtype.itemsize - 2))
+            given = jax.numpy.where(
+                mode == FIXED, quarter, _bits(seed, period, real.shape, real.dtype)
+            )
+            drawn.append(jax.numpy.where(mode == REAL, real, given))
+        return drawn
+
+
+def can_be_matched(program: Program, shapes: List[List[int]]) -> bool:
+    """An op cannot be if it repeats until a number is accepted, or shuffles a shard's rows."""
+    random_ops = program.random_ops
+    shuffles = (node.inputs[0] for node in program.nodes if node.op == "sort")
+    return (
+        [len(draw.shape) for draw in random_ops] == [len(shape) for shape in shapes]
+        and set(random_ops).isdisjoint(shuffles)
+        and not any(_is_in_a_while(draw) or draw.op != "random_bits" for draw in random_ops)
+        and not any(
+            own % max(first, 1)
+            for draw, shape in zip(random_ops, shapes)
+            for own, first in zip(draw.shape, shape)
+        )
+    )
+
+
+def _is_in_a_while(node: Node) -> bool:
+    return any(eqn.primitive.name == "while" for eqn in node.eqns)
+
+
+def _bits(seed: int, period: List[int], shape: Tuple[int, ...], dtype: Any) -> Any:
+    """Hashes each place, which repeats after `period`. No release of JAX changes these numbers."""
+    jax = sys.modules["jax"]
+    bits = jax.numpy.full(shape, np.uint32(seed), np.uint32)
+    for axis in [*range(len(shape)), None]:
+        if axis is not None:
+            place = jax.lax.broadcasted_iota(np.uint32, shape, axis)
+            bits += place % np.uint32(max(period[axis], 1))
+        for shift in (16, 15):
+            bits = (bits ^ (bits >> shift)) * np.uint32(0x9E3779B1)
+    wide = bits.astype(dtype) << 32 if np.dtype(dtype).itemsize == 8 else 0
+    return (bits ^ (bits >> 16)).astype(dtype) | wide
+
+
+@functools.lru_cache(maxsize=None)
+def _primitive() -> Any:
+    """An operation that stands for the function in its `draw` parameter."""
+    jax = sys.modules["jax"]
+    mlir = importlib.import_module("jax.interpreters.mlir")
+    primitive = type(jax.lax.add_p)("matched_random_bits")
+    primitive.multiple_results = True
+    primitive.def_abstract_eval(lambda key, draw, avals: avals)
+    lowering = mlir.lower_fun(lambda key, draw, avals: draw(key), multiple_results=True)
+    mlir.register_lowering(primitive, lowering)
+    return primitive

@@ -1,0 +1,1 @@
+"""Sets and reads the state of Keras objects, for `fit`, TensorFlow loops and checkpoints."""

@@ -1,0 +1,98 @@
+"""Names, reads and sets variables, in Keras 2 and 3."""
+
+import re
+from typing import Any, Dict, Iterable, List, Tuple
+
+import numpy as np
+
+from replicheck_probe._frameworks.private.keras import loss_scale_variable
+
+Named = Dict[str, Any]
+
+
+def is_optimizer(value: Any) -> bool:
+    return hasattr(type(value), "apply_gradients") and hasattr(value, "variables")
+
+
+def inner(optimizer: Any) -> Any:
+    """Returns the optimizer that has the update rule: a `LossScaleOptimizer` only wraps it."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
+def loss_scales(optimizers: Named) -> List[Any]:
+    """Returns the variables that hold a dynamic loss scale."""
+    return [v for v in map(loss_scale_variable, optimizers.values()) if v is not None]
+
+
+def variables_of(owner: Any) -> List[Any]:
+    """Returns the variables of a metric or an optimizer. A legacy optimizer has a method."""
+    return list(owner.variables() if callable(owner.variables) else owner.variables)
+
+
+def slots_of(optimizers: Named) -> Named:
+    """Returns the variables of these optimizers, but for their learning rates."""
+    found = []
+    for label, optimizer in optimizers.items():
+        for variable in variables_of(optimizer):
+            name = name_of(variable)
+            if not name.endswith("learning_rate"):
+                found.append((f"{label}/{name.partition('/')[2] or name}", variable))
+    return by_name(found)
+
+
+def read(variable: Any) -> Any:
+    """Returns its value as Keras would report it. The array must not be written to."""
+    stored = in_backend(variable)
+    if hasattr(stored, "read_value"):
+        stored = stored.read_value() if _is_aggregated(stored) else _copies(stored)[0].value()
+    return _as_array(stored)
+
+
+def assign(variable: Any, value: Any) -> None:
+    dtype = getattr(variable.dtype, "as_numpy_dtype", None)
+    variable.assign(value.astype(dtype, copy=False) if dtype else value)
+
+
+def read_first_and_last(variable: Any) -> List[Any]:
+    """Returns its copies on the first and the last replica, which may have drifted apart."""
+    stored = in_backend(variable)
+    if hasattr(stored, "read_value") and not _is_aggregated(stored):
+        return [_as_array(_copies(stored)[index].value()) for index in (0, -1)]
+    return [read(variable)] * 2
+
+
+def in_backend(variable: Any) -> Any:
+    """Returns the TensorFlow variable or the JAX array that a Keras 3 variable wraps."""
+    # Asking a mirrored variable for an attribute that it lacks enters its strategy.
+    is_of_keras = hasattr(type(variable), "path") or "path" in getattr(variable, "__dict__", ())
+    return variable.value if is_of_keras else variable
+
+
+def _copies(stored: Any) -> Any:
+    return getattr(stored, "values", None) or [stored]
+
+
+def _is_aggregated(stored: Any) -> bool:
+    """Whether each replica keeps a part, and reading adds those up or averages them."""
+    return bool(stored.synchronization.name == "ON_READ")
+
+
+def _as_array(tensor: Any) -> Any:
+    array = np.asarray(tensor)
+    is_narrow = array.dtype.name.startswith(("bfloat", "float8", "float16"))
+    return array.astype(np.float32) if is_narrow else array
+
+
+def name_of(variable: Any) -> str:
+    return re.sub(r":\d+$", "", getattr(variable, "path", None) or variable.name)
+
+
+def by_name(pairs: Iterable[Tuple[str, Any]]) -> Named:
+    """Numbers the names that occur again, and drops a variable that does."""
+    named: Named = {}
+    seen = set()
+    for name, variable in pairs:
+        if id(variable) not in seen:
+            seen.add(id(variable))
+            named[f"{name}#{len(named)}" if name in named else name] = variable
+    return named

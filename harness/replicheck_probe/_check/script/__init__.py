@@ -1,0 +1,1 @@
+"""One run of a user's script, whatever it trains with."""

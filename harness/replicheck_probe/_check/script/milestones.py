@@ -1,0 +1,33 @@
+"""Times a script from one milestone to the next, so that the host can tell a hang from work.
+
+A milestone is a framework's import, a recorded value, or the start, a step or the end of a checked
+call. It has the same name in every run of the script.
+"""
+
+import os
+import threading
+import time
+from typing import Dict
+
+from replicheck_probe._system.exchange import Exchange
+
+
+class Milestones:
+    """Keeps milestones.json up to date, as `Milestones` in the host's model/outcome.py."""
+
+    def __init__(self, host: Exchange) -> None:
+        self._host = host
+        self._pid = os.getpid()
+        self._began = time.monotonic()
+        self._last, self._last_at = "start", 0.0
+        self._seconds_after: Dict[str, float] = {}
+
+    def reach(self, name: str) -> None:
+        if threading.current_thread() is not threading.main_thread() or os.getpid() != self._pid:
+            return  # a background thread may go on while the training hangs
+        now = time.monotonic() - self._began
+        longest = max(self._seconds_after.get(self._last, 0.0), now - self._last_at)
+        self._seconds_after[self._last] = round(longest, 3)
+        self._last, self._last_at = name, round(now, 3)
+        so_far = {"last": name, "last_at": self._last_at, "seconds_after": self._seconds_after}
+        self._host.write("milestones.json", {"milestones": so_far})

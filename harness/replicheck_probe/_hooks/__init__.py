@@ -1,0 +1,1 @@
+"""How the probe hooks a framework, and what happens when a hook fails."""
