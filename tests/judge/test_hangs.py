@@ -8,7 +8,8 @@ from jobs import KERNEL, call, cell, job, judged, side
 
 import samples
 from replicheck.check.judge import controls
-from replicheck.judge import hangs
+from replicheck.check.judge.verdict import judge
+from replicheck.judge import case_verdict, hangs
 from replicheck.model.trace import Trace
 from replicheck.upgrade.changes import classify
 from samples import evidence
@@ -89,7 +90,7 @@ def test_a_documented_hang_may_spin_if_the_reference_is_quick(seconds, verdict):
     spins = evidence("hung", blocked_in=("wait",), busy=True, seconds=120)
     reference = evidence("returned", devices=1, values={"a": 1.0}, seconds=seconds)
     documented = samples.cell('hangs = { function = "wait" }')
-    assert case_judge(documented, spins, reference).verdict == verdict
+    assert case_verdict.judge(documented, spins, reference).verdict == verdict
 
 
 def trains(gradient=1.0, logs=1.0, **recorded):

@@ -5,7 +5,7 @@ from typing import Any, Iterable, List, Set
 
 import tensorflow as tf
 
-from replicheck_probe._frameworks import device_mapping
+from replicheck_probe._frameworks import device_mapping, tf_iterators
 from replicheck_probe._frameworks.adapter import INTERNAL_OP, Adapter, short_name, switch_off_tf32
 from replicheck_probe._frameworks.private.tensorflow import EAGER_CONTEXT
 from replicheck_probe._hooks.errors import Unsupported, own_code
@@ -39,6 +39,7 @@ class FrameworkAdapter(Adapter):
         switch_off_tf32(tf)
         tf.random.set_seed(seed)
         patch(EAGER_CONTEXT.load(), "ensure_initialized", self._trace_once_initialised)
+        tf_iterators.keep_datasets_alive()
 
     def map_devices(self, adjusted: Set[str]) -> None:
         device_mapping.for_tensorflow(self, adjusted)

@@ -9,6 +9,9 @@ from replicheck_probe._hooks.patching import PrivateName
 SESSION = PrivateName("tensorflow.python.client.session", "BaseSession", "1.0")
 SESSION_CALLABLE = PrivateName("BaseSession", "_make_callable_from_options", "1.8")
 EAGER_CONTEXT = PrivateName("tensorflow.python.eager.context", "Context", "2.0")
+START_ITERATOR = PrivateName(
+    "tensorflow.python.ops.gen_dataset_ops", "multi_device_iterator_init", "2.0"
+)
 GET_SEED = PrivateName("tensorflow.python.framework.random_seed", "get_seed", "1.0")
 EXTRACT_STACK = PrivateName("tensorflow.python.util.tf_stack", "extract_stack", "2.5")
 DISTRIBUTED_VARIABLE = PrivateName(
