@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from packaging.tags import Tag
+from packaging.tags import Tag, create_compatible_tags_selector
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
@@ -57,12 +57,10 @@ def fitting_files(entry: Entry, target: Target) -> list[Entry]:
     """Returns a package's wheels for the target, the best first, or else its source release."""
     if "archive" in entry:
         return [entry["archive"]]
-    rank = {tag: place for place, tag in enumerate(target.tags)}
-    for allowed in (target.portable_tags, rank.keys()):
-        wheels = [(_tags(wheel) & allowed, wheel) for wheel in entry.get("wheels", ())]
-        ranked = [(min(map(rank.__getitem__, tags)), wheel) for tags, wheel in wheels if tags]
-        if ranked:
-            return [wheel for _, wheel in sorted(ranked, key=lambda pair: pair[0])]
+    wheels = [(wheel, _tags(wheel)) for wheel in entry.get("wheels", ())]
+    for tags in (target.portable_tags, target.tags):
+        if fitting := list(create_compatible_tags_selector(tags)(wheels)):
+            return fitting
     return [entry["sdist"]] if "sdist" in entry else []
 
 

@@ -61,14 +61,14 @@ class Target:
         ]
 
     @functools.cached_property
-    def portable_tags(self) -> set[Tag]:
+    def portable_tags(self) -> list[Tag]:
         """Those of them that do not need a newer glibc than a built-in stack does."""
 
         def is_portable(tag: Tag) -> bool:
             glibc = re.fullmatch(rf"manylinux_2_(\d+)_{platform.machine()}", tag.platform)
             return not glibc or int(glibc[1]) <= _PORTABLE_GLIBC
 
-        return set(filter(is_portable, self.tags))
+        return list(filter(is_portable, self.tags))
 
 
 def target_of(conda: tuple[CondaFile, ...]) -> Target:
