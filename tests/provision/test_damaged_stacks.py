@@ -77,12 +77,6 @@ def works(folder):
     return subprocess.run(command, capture_output=True, text=True).stdout.startswith("1.16.0")
 
 
-def forget_manifest(folder):
-    """Leaves the prefix as replicheck 0.1.0 built it."""
-    (folder / manifest.MANIFEST).unlink()
-    (folder / manifest.LOCK).unlink()
-
-
 @pytest.fixture(scope="module")
 def locked(tmp_path_factory):
     project = own_cache(Project(tmp_path_factory.mktemp("damage")))
@@ -146,7 +140,6 @@ def test_an_emptied_module_is_an_error_and_no_verdict_until_it_is_repaired(proje
 
 
 @slow
-@pytest.mark.parametrize("has_manifest", [True, False], ids=["manifest", "released"])
 @pytest.mark.parametrize(
     ("path", "harm", "is_shared"),
     [
@@ -162,15 +155,12 @@ def test_an_emptied_module_is_an_error_and_no_verdict_until_it_is_repaired(proje
         ("bin/python3.12", halve, False),
         ("bin/python", os.unlink, False),
         ("conda-meta", shutil.rmtree, False),
+        (manifest.MANIFEST, halve, False),
     ],
     ids=lambda value: value.rpartition("/")[2] if isinstance(value, str) else None,
 )
-def test_damage_is_seen_in_each_stack_that_has_it_and_repaired(
-    twins, path, harm, is_shared, has_manifest
-):
+def test_damage_is_seen_in_each_stack_that_has_it_and_repaired(twins, path, harm, is_shared):
     small, twin = folder_of(twins, "small"), folder_of(twins, "twin")
-    if not has_manifest:
-        forget_manifest(small)
     harm(small / path)
     assert states(twins) == {"small": "damaged", "twin": "damaged" if is_shared else "built"}
     assert "repaired small" in build(twins, "small").stderr
@@ -213,16 +203,16 @@ def test_a_download_that_lost_a_file_or_its_interpreter_is_fetched_again(twins):
 
 
 @slow
-@pytest.mark.parametrize(
-    "lose", [forget_manifest, lambda folder: halve(folder / manifest.MANIFEST)]
-)
-def test_a_whole_stack_without_a_manifest_is_not_built_again(twins, lose):
+def test_a_stack_without_a_manifest_is_built_again(twins):
+    """The first release wrote neither a manifest nor a copy of the lock."""
     small = folder_of(twins, "small")
-    inode, before = small.stat().st_ino, manifest.read(small)
-    lose(small)
-    assert "repaired" not in build(twins, "small").stderr
-    assert (small.stat().st_ino, manifest.read(small)) == (inode, before)
-    shutil.rmtree(small)
+    (small / manifest.MANIFEST).unlink()
+    (small / manifest.LOCK).unlink()
+    (small / SIX).unlink()
+    assert states(twins) == {"twin": "built"}
+    build(twins, "small")
+    assert works(small)
+    assert states(twins) == {"small": "built", "twin": "built"}
 
 
 @slow
@@ -283,7 +273,7 @@ def test_the_remedy_works_for_a_stack_without_a_name(project, reference):
     flags = ("--stack", reference, "--devices", "2")
     assert project.run(*flags).code == 0
     (folder,) = project.folder.glob("cache/stacks/*")
-    forget_manifest(folder)
+    (folder / manifest.LOCK).unlink()
     solved = list(project.folder.glob("cache/downloads/solved/*.lock.json"))
     assert len(solved) == reference.count("+")
     for lock in solved:

@@ -3,15 +3,11 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
-from replicheck.model.lock import Lock, write_lock
+from replicheck.model.lock import write_lock
 from replicheck.model.stack import Stack
-from replicheck.provision import bytecode, installers, manifest, package_files
-from replicheck.provision.package_files import FileSizes, UnreadableList
+from replicheck.provision import bytecode, installers, manifest
 from replicheck.support import paths
 from replicheck.support.errors import MachineError
 
@@ -22,7 +18,7 @@ def describe(stack: Stack, prefix: Path, stop: threading.Event) -> str | None:
     """Checks a prefix, and returns a message with the repair command, or None if it is intact."""
     assert stack.lock
     try:
-        problems = _problems(prefix, stack.lock, stop)
+        problems = _problems(prefix, stop)
     except OSError as error:
         if not prefix.exists():
             return None
@@ -52,33 +48,16 @@ def _repair_command(stack: Stack, prefix: Path) -> str:
     return f"replicheck stacks build {stack.name}{kind}"
 
 
-def _problems(prefix: Path, lock: Lock, stop: threading.Event) -> Problems:
-    """Finds the damaged files. An intact prefix that has no manifest is given one."""
-    if known := manifest.read(prefix):
-        changed = dict(manifest.differences(prefix, known))
-        return _confirmed(prefix, changed, stop)
-    # Without a manifest, the packages' own lists tell. They have no sizes for bytecode.
-    try:
-        changed = dict(package_files.differences(prefix, _installed_files(prefix, lock)))
-    except UnreadableList as error:
-        return {str(error.file.relative_to(prefix)): "is missing or cut short"}
-    found = manifest.of(prefix)
-    for folder, sizes in found.items():
-        if folder.endswith("__pycache__"):
-            changed |= {f"{folder}/{name}": "is not checked yet" for name in sizes}
-    problems = _confirmed(prefix, changed, stop)
-    if not problems:
-        with contextlib.suppress(OSError):  # a cache that is read-only is checked this way again
-            manifest.write(prefix, found)
-    return problems
-
-
-def _confirmed(prefix: Path, changed: Problems, stop: threading.Event) -> Problems:
-    """Keeps only the changes that are damage.
+def _problems(prefix: Path, stop: threading.Event) -> Problems:
+    """Finds the files that differ from the manifest, and keeps those that are damaged.
 
     Python rewrites cached bytecode and can do without it, so bytecode is damaged only if it exists
     and does not load.
     """
+    sizes = manifest.read(prefix)
+    if sizes is None:
+        return {manifest.MANIFEST: "cannot be read"}
+    changed = dict(manifest.differences(prefix, sizes))
     problems = {path: problem for path, problem in changed.items() if not bytecode.is_cached(path)}
     if problems:
         return problems
@@ -88,29 +67,3 @@ def _confirmed(prefix: Path, changed: Problems, stop: threading.Event) -> Proble
         return dict.fromkeys(bytecode.unloadable(prefix, list(changed), stop), "is cut short")
     except installers.CallFailed:  # the bytecode that Python itself starts with is bad
         return {"bin/python": "does not start"}
-
-
-def _installed_files(prefix: Path, lock: Lock) -> FileSizes:
-    """Returns the files that the locked packages put into the prefix, and their sizes."""
-    sizes: dict[str, set[int]] = {}
-    for folder, listed in _package_lists(prefix, lock):
-        for name, allowed in listed.items():
-            sizes.setdefault(os.path.normpath(f"{folder}/{name}"), set()).update(allowed)
-    return {path: sizes[path] for path in sizes if not installers.is_for_embedding(path)}
-
-
-def _package_lists(prefix: Path, lock: Lock) -> Iterator[tuple[str, FileSizes]]:
-    """Yields a folder, and one locked package's files relative to it."""
-    for file in lock.conda:
-        record = prefix / "conda-meta" / f"{installers.conda_name(file)}.json"
-        yield ".", package_files.of_conda_package(record)
-    minor = ".".join(lock.packages["python"].split(".")[:2])
-    site = f"lib/python{minor}/site-packages"
-    installed = {
-        canonicalize_name(folder.stem.rpartition("-")[0]): folder
-        for folder in (prefix / site).glob("*.dist-info")
-    }
-    for release in lock.releases:
-        wanted = prefix / site / f"{release.name}-{release.version}.dist-info"
-        folder = installed.get(canonicalize_name(release.name), wanted)
-        yield site, package_files.of_wheel(folder / "RECORD")

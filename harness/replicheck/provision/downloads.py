@@ -14,13 +14,12 @@ from packaging.utils import canonicalize_name
 
 from replicheck.model.lock import CondaFile, PypiRelease
 from replicheck.provision import installers, package_files
-from replicheck.provision.package_files import UnreadableList
 
 
 def remove_damaged_conda_packages(files: Sequence[CondaFile]) -> None:
     for file in files:
         folder = installers.downloads() / "conda" / installers.conda_name(file)
-        if folder.exists() and not _is_intact_conda_package(folder):
+        if folder.exists() and not package_files.is_intact_conda_package(folder):
             shutil.rmtree(folder)
 
 
@@ -31,7 +30,7 @@ def remove_damaged_wheels(releases: Sequence[PypiRelease], stop: threading.Event
     """
     names = []
     for release in releases:
-        if not all(_is_intact_wheel(folder) for folder in _unpacked_wheels(release)):
+        if not all(map(package_files.is_intact_wheel, _unpacked_wheels(release))):
             names.append(release.name)
     if names:
         installers.uv("removing damaged downloads", ["cache", "clean", *names], stop)
@@ -50,14 +49,6 @@ def remove_wheels(releases: Iterable[PypiRelease]) -> None:
                 shutil.rmtree(unpacked, ignore_errors=True)
 
 
-def _is_intact_conda_package(folder: Path) -> bool:
-    try:
-        listed = package_files.of_conda_package(folder / "info/paths.json")
-    except UnreadableList:
-        return False
-    return not any(package_files.differences(folder, listed))
-
-
 def _unpacked_wheels(release: PypiRelease) -> Iterator[Path]:
     """Yields uv's links to a release's unpacked wheels, both downloaded and built."""
     cache, name = installers.downloads() / "uv", canonicalize_name(release.name)
@@ -68,14 +59,3 @@ def _unpacked_wheels(release: PypiRelease) -> Iterator[Path]:
             f"sdists-v*/{index}/{name}/{release.version}/*/[0-9a-f]*/*",  # built with a setting
         ):
             yield from (path for path in cache.glob(pattern) if path.is_symlink())
-
-
-def _is_intact_wheel(folder: Path) -> bool:
-    try:
-        lists = [package_files.of_wheel(info / "RECORD") for info in folder.glob("*.dist-info")]
-    except UnreadableList:
-        return False
-    for listed in lists:
-        if any(package_files.differences(folder, listed)):
-            return False
-    return bool(lists)

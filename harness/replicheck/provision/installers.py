@@ -1,6 +1,5 @@
 """Runs installers and similar tools as child processes, so that a stop ends them at once."""
 
-import fnmatch
 import json
 import os
 import re
@@ -24,7 +23,6 @@ from replicheck.support.errors import MachineError
 _KEPT_CHARACTERS = 2000
 # 30 MB each in every stack, and only for programs that embed Python: from 3.10 it is static.
 _FOR_EMBEDDING = ("lib/libpython3.1[0-9].so*", "lib/libpython*.a", "lib/python3.?/config*/*.a")
-_FOR_EMBEDDING_PATTERN = re.compile("|".join(map(fnmatch.translate, _FOR_EMBEDDING)))
 # These would point a tool at the user's own repository or environment, or contradict our flags.
 _NOT_INHERITED = re.compile(
     r"PYTHON(PATH|HOME)|GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX)"
@@ -161,11 +159,6 @@ def install_conda(
     for pattern in _FOR_EMBEDDING:
         for library in list(into.glob(pattern)):
             library.unlink()
-
-
-def is_for_embedding(path: str) -> bool:
-    """Whether `install_conda` leaves this file out of a prefix."""
-    return bool(_FOR_EMBEDDING_PATTERN.match(path))
 
 
 def conda_name(file: CondaFile) -> str:

@@ -1,4 +1,4 @@
-"""A prefix's manifest: the size of each of its files, taken when it was known to be intact."""
+"""A prefix's manifest: the size of each of its files, taken when the prefix was built."""
 
 import json
 import os
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from replicheck.provision.package_files import difference
-from replicheck.support.paths import write_atomically
 
 MANIFEST = "replicheck-files.json"
 LOCK = "replicheck.lock.json"  # what the prefix was built from, for a repair
@@ -15,8 +14,8 @@ LOCK = "replicheck.lock.json"  # what the prefix was built from, for a repair
 Manifest = dict[str, dict[str, int | None]]
 
 
-def of(prefix: Path) -> Manifest:
-    """Makes a manifest of the files as they are now."""
+def write(prefix: Path) -> None:
+    """Writes the manifest of a prefix that has just been built."""
     found: Manifest = {}
     to_visit = ["."]
     while to_visit:
@@ -25,18 +24,9 @@ def of(prefix: Path) -> Manifest:
         for entry in os.scandir(f"{prefix}/{folder}"):
             if entry.is_dir(follow_symlinks=False):
                 to_visit.append(f"{folder}/{entry.name}".removeprefix("./"))
-            elif folder != "." or not _is_bookkeeping(entry.name):
+            else:
                 sizes[entry.name] = None if entry.is_symlink() else entry.stat().st_size
-    return found
-
-
-def _is_bookkeeping(name: str) -> bool:
-    """Whether this is the manifest, the lock or a draft of either."""
-    return MANIFEST in name or LOCK in name
-
-
-def write(prefix: Path, manifest: Manifest) -> None:
-    write_atomically(prefix / MANIFEST, json.dumps(manifest, separators=(",", ":")))
+    (prefix / MANIFEST).write_text(json.dumps(found, separators=(",", ":")))
 
 
 def read(prefix: Path) -> Manifest | None:
@@ -54,8 +44,7 @@ def differences(prefix: Path, manifest: Manifest) -> Iterator[tuple[str, str]]:
         if not _matches(f"{prefix}/{folder}", sizes):
             for name, size in sizes.items():
                 path = f"{folder}/{name}".removeprefix("./")
-                allowed = () if size is None else (size,)
-                if problem := difference(f"{prefix}/{path}", allowed):
+                if problem := difference(f"{prefix}/{path}", size):
                     yield path, problem
 
 

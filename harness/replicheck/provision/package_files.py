@@ -1,64 +1,55 @@
-"""Reads the list of files in a conda package or a wheel, and compares a folder with it."""
+"""Reads the list of files in an unpacked conda package or wheel, and checks the files' sizes."""
 
 import csv
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-# Each path, and the sizes that it may have: two packages may both bring a file. A path without
-# sizes only has to exist.
-FileSizes = Mapping[str, Collection[int]]
+FileSizes = Mapping[str, int | None]  # a path whose size is None only has to exist
 
 
-class UnreadableList(Exception):
-    """A package's list of files is itself missing or cut short."""
-
-    def __init__(self, file: Path) -> None:
-        super().__init__(file)
-        self.file = file
-
-
-def of_conda_package(file: Path) -> FileSizes:
-    """Reads a download's `info/paths.json`, or a prefix's `conda-meta/PACKAGE.json`."""
+def is_intact_conda_package(folder: Path) -> bool:
+    """Whether the package has every file that its `info/paths.json` lists."""
     try:
-        content = json.loads(file.read_bytes())
-        listed: dict[str, tuple[int, ...]] = {}
-        for entry in content.get("paths_data", content)["paths"]:
-            has_size = "size_in_bytes" in entry and entry["path_type"] == "hardlink"
-            listed[entry["_path"]] = (entry["size_in_bytes"],) if has_size else ()
-        return listed
+        entries = json.loads((folder / "info/paths.json").read_bytes())["paths"]
+        sizes = {
+            entry["_path"]: entry.get("size_in_bytes") if entry["path_type"] == "hardlink" else None
+            for entry in entries
+        }
     except (OSError, ValueError, KeyError):
-        raise UnreadableList(file) from None
+        return False
+    return _has_all(folder, sizes)
 
 
-def of_wheel(record: Path) -> FileSizes:
-    """Reads a `RECORD`. Its paths are relative to the folder that holds its `.dist-info`."""
+def is_intact_wheel(folder: Path) -> bool:
+    """Whether the wheel has every file that its `RECORD` lists."""
+    sizes: dict[str, int | None] = {}
     try:
-        rows = filter(None, csv.reader(record.read_text(encoding="utf-8").splitlines()))
-        listed = {path: (int(size),) if size else () for path, _, size in rows}
+        for record in folder.glob("*.dist-info/RECORD"):
+            sizes |= {path: int(size) if size else None for path, _, size in read_record(record)}
     except (OSError, ValueError, csv.Error):
-        raise UnreadableList(record) from None
-    if not listed:
-        raise UnreadableList(record)
-    return listed
+        return False
+    return bool(sizes) and _has_all(folder, sizes)
 
 
-def differences(folder: Path, listed: FileSizes) -> Iterator[tuple[str, str]]:
-    """Yields each listed path that is missing or has another size, and what is wrong with it."""
-    for path, sizes in listed.items():
-        if problem := difference(f"{folder}/{path}", sizes):
-            yield path, problem
+def read_record(record: Path) -> list[list[str]]:
+    """Returns the path, hash and size of each file of a wheel."""
+    return list(filter(None, csv.reader(record.read_text(encoding="utf-8").splitlines())))
 
 
-def difference(file: str, sizes: Collection[int]) -> str | None:
-    """Says what is wrong with one file, or returns None if it exists with an allowed size."""
+def _has_all(folder: Path, sizes: FileSizes) -> bool:
+    return not any(difference(f"{folder}/{path}", size) for path, size in sizes.items())
+
+
+def difference(file: str, expected_size: int | None) -> str | None:
+    """Says what is wrong with one file, or returns None if it exists with the expected size."""
     try:
         size = os.lstat(file).st_size
     except (FileNotFoundError, NotADirectoryError):
         return "is missing"
     except OSError as error:
         return f"cannot be read ({error.strerror})"
-    if sizes and size not in sizes:
-        return f"has {size} bytes instead of {max(sizes)}"
+    if expected_size not in (None, size):
+        return f"has {size} bytes instead of {expected_size}"
     return None

@@ -43,7 +43,8 @@ def prefix_of(stack: Stack) -> Path:
 
 
 def needs_building(stack: Stack) -> bool:
-    return stack.lock is not None and not prefix_of(stack).exists()
+    """Whether the stack has no prefix, or one without a manifest, which cannot be checked."""
+    return stack.lock is not None and not (prefix_of(stack) / manifest.MANIFEST).exists()
 
 
 def damage_of(stack: Stack, stop: threading.Event) -> str | None:
@@ -97,10 +98,10 @@ def use_prefix(stack: Stack, stop: threading.Event) -> Iterator[Path]:
     with contextlib.ExitStack() as held:
         try:
             held.enter_context(in_use(prefix, stop=stop))
-            if not prefix.exists():
+            if needs_building(stack):
                 # One build at a time: two would each unpack and compile what they could share.
                 with file_lock(lock_file("build"), stop):
-                    if not prefix.exists():
+                    if needs_building(stack):
                         _build(stack.lock, prefix, stop)
         except (OSError, MachineError) as error:
             raise MachineError(f"stack {stack.name} could not be built: {error}") from None
@@ -178,8 +179,8 @@ def _install(lock: Lock, prefix: Path, source: Archive | None, stop: threading.E
         _point_scripts_at(prefix, draft)
         donors = [path for path in prefixes().iterdir() if DRAFT not in path.name]
         bytecode.compile_prefix(draft, donors, stop)
-        write_lock(draft / manifest.LOCK, lock)
-        manifest.write(draft, manifest.of(draft))
+        manifest.write(draft)
+        write_lock(draft / manifest.LOCK, lock)  # not in the manifest: a run can do without it
         if prefix.exists():
             prefix.rename(Path(folder) / "damaged")
         draft.rename(prefix)

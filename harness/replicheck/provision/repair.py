@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from replicheck.model.lock import read_lock
 from replicheck.model.stack import Stack
-from replicheck.provision import damage, manifest, prefix
+from replicheck.provision import manifest, prefix
 from replicheck.support.cancellation import Stopped
 from replicheck.support.errors import BadInput, MachineError
 
@@ -31,7 +31,7 @@ def repair(stack: Stack, stop: threading.Event) -> bool:
     folder = prefix.prefix_of(stack)
     for _ in range(_ATTEMPTS):
         with prefix.in_use(folder, stop=stop):
-            if not (folder.exists() and damage.describe(stack, folder, stop)):
+            if not prefix.damage_of(stack, stop):
                 return False
         with contextlib.ExitStack() as held:
             try:

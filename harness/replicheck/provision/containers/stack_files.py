@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from replicheck.model.lock import Lock
-from replicheck.provision import archive, bytecode, installers, manifest, prefix
+from replicheck.provision import archive, bytecode, installers, manifest, package_files, prefix
 from replicheck.provision.containers import image_bytecode
 from replicheck.provision.containers.layer_tar import Files
 from replicheck.support import digests
@@ -43,7 +43,7 @@ def prepare(lock: Lock, built: Path, scratch: Path, stop: threading.Event) -> Fi
     interpreter = scratch / "interpreter"
     _install_conda(lock, interpreter, stop)
     records = {
-        path: _read_record(built / path)
+        path: package_files.read_record(built / path)
         for path in paths
         if _RECORD.fullmatch(path) and not (interpreter / path).exists()
     }
@@ -62,7 +62,9 @@ def prepare(lock: Lock, built: Path, scratch: Path, stop: threading.Event) -> Fi
 
 def _paths_as_built(built: Path) -> Iterator[str]:
     """Yields the prefix's folders and files, without any that were added after it was built."""
-    for folder, names in (manifest.read(built) or manifest.of(built)).items():
+    sizes = manifest.read(built)
+    assert sizes, "`use_prefix` has checked it"
+    for folder, names in sizes.items():
         if folder != ".":
             yield folder
         yield from (f"{folder}/{name}".removeprefix("./") for name in names)
@@ -85,11 +87,6 @@ def _install_conda(lock: Lock, into: Path, stop: threading.Event) -> None:
         prefix.install_interpreter(lock.conda, into, Path(PREFIX), stop, source)
 
 
-def _read_record(record: Path) -> list[list[str]]:
-    """Returns the path, hash and size of each file of an installed wheel."""
-    return list(filter(None, csv.reader(record.read_text(encoding="utf-8").splitlines())))
-
-
 def _listed_path(record: str, row: list[str]) -> str:
     return os.path.normpath(f"{record}/../../{row[0]}")
 
@@ -103,8 +100,7 @@ def _refuse_edited_files(built: Path, paths: list[str], of_wheels: dict[str, str
 
     Files that are older than the prefix are not hashed, because some wheels list wrong hashes.
     """
-    last_written = manifest.MANIFEST if (built / manifest.MANIFEST).exists() else "."
-    finished = (built / last_written).stat().st_mtime
+    finished = (built / manifest.MANIFEST).stat().st_mtime
     expected = dict(_conda_hashes(built)) | of_wheels
     for path in paths:
         file = f"{built}/{path}"
