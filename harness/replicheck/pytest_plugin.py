@@ -56,7 +56,7 @@ def _plugin(config: pytest.Config) -> "_Plugin":
     return plugin
 
 
-class CaseFile(pytest.File):
+class CaseCollector(pytest.File):
     """Collects the cells of one case folder."""
 
     def collect(self) -> Iterator["CellItem"]:
@@ -140,13 +140,15 @@ class _Plugin:
         (case,) = resolver.catalog.cases([folder.name])
         return case, selection.select(resolver, [case], stacks, (), self._devices, self._options)
 
-    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> CaseFile | None:
+    def pytest_collect_file(
+        self, file_path: Path, parent: pytest.Collector
+    ) -> CaseCollector | None:
         # Scripts that lost their case.toml are collected too, to be reported.
         lacks_case_file = (
             file_path.name == "fixed.py" and not file_path.with_name("case.toml").exists()
         )
         if file_path.name == "case.toml" or lacks_case_file:
-            return CaseFile.from_parent(parent, path=file_path)
+            return CaseCollector.from_parent(parent, path=file_path)
         return None
 
     @pytest.hookimpl(optionalhook=True)

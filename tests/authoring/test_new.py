@@ -5,7 +5,7 @@ import tomllib
 import pytest
 
 from replicheck.authoring import convert_script
-from replicheck.support.python_source import Source
+from replicheck.support.python_source import ParsedScript
 from samples import ROOT
 
 stacks = pytest.mark.stacks
@@ -119,11 +119,11 @@ def test_bad_input_writes_nothing(project, arguments, cause):
     ],
 )
 def test_a_scripts_framework_is_seen(text, framework):
-    assert convert_script.framework_of([Source(text)]) == framework
+    assert convert_script.framework_of([ParsedScript(text)]) == framework
 
 
 def test_a_strategy_gets_the_cells_devices_and_keeps_its_other_arguments():
     text = "import tensorflow as tf\ns = tf.distribute.MirroredStrategy(['é:0'], ops)  # mine\n"
-    edited, _ = convert_script.with_probe_devices(Source(text), is_main=False)
+    edited, _ = convert_script.with_probe_devices(ParsedScript(text), is_main=False)
     assert edited.endswith("MirroredStrategy(replicheck_probe.devices(), ops)  # mine\n")
     assert "import replicheck_probe\n" in edited

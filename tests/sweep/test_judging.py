@@ -19,13 +19,13 @@ from replicheck.sweep.jax_suite import JaxSuite
 from replicheck.sweep.judging import Result
 from replicheck.sweep.keras_suite import KerasSuite
 from replicheck.sweep.plan import SweepPlan, parse_budget
-from replicheck.sweep.program import Call, Listing
-from replicheck.sweep.shrinking import Shrinker, Shrunk
+from replicheck.sweep.program import ListedCall, Listing
+from replicheck.sweep.shrinking import Shrinker, ShrunkFailure
 from replicheck.sweep.tally import Tally
 
 
 def call(name, *options, inputs=("RC",), primitives=()):
-    return Call(
+    return ListedCall(
         name=f"jax.numpy.{name}",
         role="operation",
         template=f"jnp.{name}(x, ...)",
@@ -193,7 +193,9 @@ def groups(stack, *programs):
     known = grouping.KnownCases(
         Catalog().cases(), FRAMEWORKS["jax"], Catalog().stack(stack, "cpu"), "cpu"
     )
-    found = grouping.groups([Shrunk(JaxProgram(4, calls), DIFFERS) for calls in programs], known)
+    found = grouping.groups(
+        [ShrunkFailure(JaxProgram(4, calls), DIFFERS) for calls in programs], known
+    )
     return [(group.signature, len(group.members), group.matches) for group in found]
 
 
@@ -229,7 +231,9 @@ def test_a_seed_gives_its_programs_and_shards_share_them():
 
 @pytest.mark.parametrize("name", ["keras-tensorflow", "keras-jax"])
 def test_every_keras_setting_gives_a_program_of_its_own(name):
-    dense = Call(name="keras.layers.Dense", role="layer", template="Dense(...)", inputs=("5,4",))
+    dense = ListedCall(
+        name="keras.layers.Dense", role="layer", template="Dense(...)", inputs=("5,4",)
+    )
     settings = KerasSuite.all_settings(FRAMEWORKS[name])
     suite = KerasSuite(FRAMEWORKS[name], 2, [dense], settings)
     assert len({program.source() for program in suite.first_pass()}) == len(settings) + 4

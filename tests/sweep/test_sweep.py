@@ -61,9 +61,11 @@ def test_a_real_bug_goes_from_the_sweep_to_a_case(project):
     assert "1 against 4 virtual CPU devices" in result.stdout
 
     script = result.out / finding["script"]
-    alone = subprocess.run([python_of("jax"), script], env={}, capture_output=True, text=True)
-    assert "It works on one device." in alone.stdout
-    assert "AssertionError: several devices differ from one: result/0" in alone.stderr
+    on_one_device = subprocess.run(
+        [python_of("jax"), script], env={}, capture_output=True, text=True
+    )
+    assert "It works on one device." in on_one_device.stdout
+    assert "AssertionError: several devices differ from one: result/0" in on_one_device.stderr
 
     assert project.command("new", "lost", "--finding", script, "--cases", "cases").code == 0
     verified = project.stored("verify", "lost", "--repeat", "2", "--cases", "cases")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from replicheck.model.frameworks import FRAMEWORKS
-from replicheck.support.python_source import Source, imported_by
+from replicheck.support.python_source import ParsedScript, imported_by
 
 _SETS_DEVICES = re.compile(
     r"xla_force_host_platform_device_count|jax_num_cpu_devices|set_n_cpu_devices"
@@ -19,7 +19,7 @@ _RECORDING = """
 """
 
 
-def framework_of(sources: Iterable[Source]) -> str | None:
+def framework_of(sources: Iterable[ParsedScript]) -> str | None:
     """Guesses the framework of a script and its modules, by their imports and their calls."""
     sources = list(sources)
     imports = {name for source in sources for name in source.imports()}
@@ -38,7 +38,7 @@ def framework_of(sources: Iterable[Source]) -> str | None:
     return "keras-tensorflow" if "keras" in text else "tf2"
 
 
-def with_probe_devices(source: Source, is_main: bool) -> tuple[str, list[str]]:
+def with_probe_devices(source: ParsedScript, is_main: bool) -> tuple[str, list[str]]:
     """Edits a file to take its devices from the probe. Returns its text, and a line per change."""
     changes = []
     uses = []  # the lines that need replicheck_probe
@@ -65,7 +65,7 @@ def with_probe_devices(source: Source, is_main: bool) -> tuple[str, list[str]]:
     return text, changes
 
 
-def _give_devices(source: Source, call: ast.Call) -> bool:
+def _give_devices(source: ParsedScript, call: ast.Call) -> bool:
     """Rewrites a call that chooses devices to use the probe's. Returns whether it was one."""
     name = ast.unparse(call.func)
     if name.rpartition(".")[2] == "MirroredStrategy":
@@ -83,7 +83,7 @@ def _give_devices(source: Source, call: ast.Call) -> bool:
     return False
 
 
-def _after_imports(source: Source, first_use: int) -> int:
+def _after_imports(source: ParsedScript, first_use: int) -> int:
     """The line after the last import that comes early enough, or else after the docstring."""
     body = source.tree.body
     earlier = [s for s in body if imported_by(s) and (s.end_lineno or 0) < first_use]

@@ -1,4 +1,4 @@
-"""`establish`: settles, by a run on real GPUs, the expectations not established there."""
+"""`establish`: uses a run on real GPUs to confirm the expectations not yet confirmed there."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

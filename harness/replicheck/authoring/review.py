@@ -40,7 +40,7 @@ _OTHER_FAULTS = (
 
 
 @dataclass(frozen=True)
-class Check:
+class ReviewItem:
     """One line of a review."""
 
     name: str
@@ -53,7 +53,7 @@ def review(
     results: Sequence[Result],
     references: Sequence[CellRecord],
     empty: Collection[str] = (),
-) -> list[Check]:
+) -> list[ReviewItem]:
     """Checks a case by its run. `empty` are the ids of the cells that recorded nothing."""
     ran = [(cell, record) for cell, record in results if record.verdict != "skipped"]
     repros = [(cell, record) for cell, record in ran if cell.variant.startswith("repro")]
@@ -64,7 +64,7 @@ def review(
     return [*checks, *_patterns(case, ran), *_text(case)]
 
 
-def exit_code(checks: Sequence[Check]) -> int:
+def exit_code(checks: Sequence[ReviewItem]) -> int:
     """1 if a check failed, or else 3 if one lacks evidence, or else 0."""
     statuses = {check.status for check in checks}
     if "failed" in statuses:
@@ -87,15 +87,15 @@ def _describe_first(records: Sequence[CellRecord], empty: Collection[str] = ()) 
 
 def _missing_evidence(
     results: Sequence[Result], references: Sequence[CellRecord]
-) -> Iterator[Check]:
+) -> Iterator[ReviewItem]:
     # A stack that this host cannot run is a part of the case that nobody has looked at.
     missing = [r for cell, r in results if r.verdict == "error" or cell.stack.unavailable]
     missing += [r for r in references if r.verdict == "error"]
     if missing:
-        yield Check("evidence", "unknown", _describe_first(missing))
+        yield ReviewItem("evidence", "unknown", _describe_first(missing))
 
 
-def _repro(case: Case, ran: Sequence[Result], empty: Collection[str]) -> Iterator[Check]:
+def _repro(case: Case, ran: Sequence[Result], empty: Collection[str]) -> Iterator[ReviewItem]:
     """Checks that the repro fails as case.toml declares."""
     records = [r for cell, r in ran if not cell.variant.startswith("fixed")]
     shown_by = [r for r in records if r.verdict == "reproduced" and r.variant.startswith("repro")]
@@ -103,20 +103,20 @@ def _repro(case: Case, ran: Sequence[Result], empty: Collection[str]) -> Iterato
         text = _describe_first(wrong, empty)
         if wrong[0].verdict != "vanished" and wrong[0].id not in empty:
             text += ". If that is the bug, `verify --record` declares it"
-        yield Check("repro", "failed", text)
+        yield ReviewItem("repro", "failed", text)
     elif shown_by:
-        yield Check("repro", "ok", f"fails as declared in {len(shown_by)} cells")
+        yield ReviewItem("repro", "ok", f"fails as declared in {len(shown_by)} cells")
     elif records and all(r.verdict in STATES for r in records):
-        yield Check("repro", "failed", "repro.py never fails, so the case shows no bug")
+        yield ReviewItem("repro", "failed", "repro.py never fails, so the case shows no bug")
     else:
-        yield Check("repro", "unknown", "repro.py was not seen to fail as declared")
+        yield ReviewItem("repro", "unknown", "repro.py was not seen to fail as declared")
     for i, expectation in enumerate(case.spec.expect):
         if ran and not any(cell.symptom is expectation.symptom for cell, _ in ran):
             untried = f"expect[{i}] covers no cell that ran"
-            yield Check("repro", "note", f"{untried}, so nothing shows that it holds")
+            yield ReviewItem("repro", "note", f"{untried}, so nothing shows that it holds")
 
 
-def _control(case: Case, repros: Sequence[Result], empty: Collection[str]) -> Iterator[Check]:
+def _control(case: Case, repros: Sequence[Result], empty: Collection[str]) -> Iterator[ReviewItem]:
     """Checks that the repro works on one device.
 
     It compares within one script and stack, since another release may well fail on one device.
@@ -128,53 +128,55 @@ def _control(case: Case, repros: Sequence[Result], empty: Collection[str]) -> It
     ]
     failing = [by_count for by_count in states if "fails" in by_count.values()]
     if any(by_count.get(1) == "works" for by_count in failing):
-        yield Check("control", "ok", "one device works and several fail: a multi-device bug")
+        yield ReviewItem("control", "ok", "one device works and several fail: a multi-device bug")
     elif any(1 in by_count and by_count[1] is None for by_count in failing):
-        yield Check("control", "unknown", "one device gave no result to go by")
+        yield ReviewItem("control", "unknown", "one device gave no result to go by")
     elif failing:
         behaviour = "fails on one device too" if 1 in failing[0] else "never runs on one device"
         if reason := case.spec.one_device_reason.strip():
-            yield Check("control", "note", f"it {behaviour}: {reason}")
+            yield ReviewItem("control", "note", f"it {behaviour}: {reason}")
         else:
             advice = "If it is one all the same, say why in one_device_reason"
-            yield Check("control", "failed", f"it {behaviour}: not a multi-device bug. {advice}")
+            yield ReviewItem(
+                "control", "failed", f"it {behaviour}: not a multi-device bug. {advice}"
+            )
 
 
 def _fix(
     ran: Sequence[Result], references: Sequence[CellRecord], empty: Collection[str]
-) -> Iterator[Check]:
+) -> Iterator[ReviewItem]:
     """Checks that the fix agrees with the reference on several devices."""
     fixes = [r for cell, r in ran if cell.variant.startswith("fixed")]
     passed = {(r.stack, r.devices) for r in fixes if r.verdict == "passed"}
     wrong = [r for r in (*references, *fixes) if r.verdict in FINDINGS and r.verdict != "flaky"]
     excused = [r for r in fixes if r.verdict == "reproduced" and (r.stack, r.devices) not in passed]
     if wrong or excused:
-        yield Check("fix", "failed", _describe_first(wrong or excused, empty))
+        yield ReviewItem("fix", "failed", _describe_first(wrong or excused, empty))
     elif any(count > 1 for _, count in passed):
-        yield Check("fix", "ok", f"agrees with the reference in {len(passed)} cells")
+        yield ReviewItem("fix", "ok", f"agrees with the reference in {len(passed)} cells")
     elif fixes and all(r.verdict == "passed" for r in fixes):
-        yield Check("fix", "failed", "fixed.py never runs on several devices")
+        yield ReviewItem("fix", "failed", "fixed.py never runs on several devices")
     else:
-        yield Check("fix", "unknown", "fixed.py was not seen to work on several devices")
+        yield ReviewItem("fix", "unknown", "fixed.py was not seen to work on several devices")
 
 
-def _repeats(ran: Sequence[Result]) -> Iterator[Check]:
+def _repeats(ran: Sequence[Result]) -> Iterator[ReviewItem]:
     if flaky := [r for _, r in ran if r.verdict == "flaky"]:
-        yield Check("repeats", "failed", _describe_first(flaky))
+        yield ReviewItem("repeats", "failed", _describe_first(flaky))
     elif counts := [len(r.repeats) for _, r in ran if r.repeats and r.verdict != "error"]:
-        yield Check("repeats", "ok", f"{min(counts)} runs of each cell agree")
+        yield ReviewItem("repeats", "ok", f"{min(counts)} runs of each cell agree")
 
 
-def _patterns(case: Case, ran: Sequence[Result]) -> Iterator[Check]:
+def _patterns(case: Case, ran: Sequence[Result]) -> Iterator[ReviewItem]:
     problems = []
     for i, expectation in enumerate(case.spec.expect):
         symptom = expectation.symptom
         messages = [r.outcome.message for cell, r in ran if cell.symptom is symptom]
         if problem := why_too_loose(symptom, messages):
-            problems.append(Check("patterns", "failed", f"expect[{i}]: {problem}"))
+            problems.append(ReviewItem("patterns", "failed", f"expect[{i}]: {problem}"))
     yield from problems
     if case.spec.expect and not problems:
-        yield Check("patterns", "ok", "each is specific")
+        yield ReviewItem("patterns", "ok", "each is specific")
 
 
 def why_too_loose(symptom: object, messages: Sequence[str] = ()) -> str | None:
@@ -200,7 +202,7 @@ def why_too_loose(symptom: object, messages: Sequence[str] = ()) -> str | None:
     return None
 
 
-def _text(case: Case) -> Iterator[Check]:
+def _text(case: Case) -> Iterator[ReviewItem]:
     """Checks for placeholders, missing README sections, and scripts that raise by themselves."""
     scripts = sorted(case.folder.rglob("*.py"))
     left = []
@@ -211,17 +213,17 @@ def _text(case: Case) -> Iterator[Check]:
     readme = sections(read_readme(case))
     left += [f'the README\'s empty "{name}"' for name in SECTIONS if readme.get(name) == ""]
     if left:
-        yield Check("text", "failed", f"placeholders are left: {'; '.join(left)}")
+        yield ReviewItem("text", "failed", f"placeholders are left: {'; '.join(left)}")
     else:
-        yield Check("text", "ok", "no placeholder is left")
+        yield ReviewItem("text", "ok", "no placeholder is left")
     if absent := [name for name in SECTIONS if name not in readme]:
-        yield Check("text", "note", f"README.md has no section {', '.join(absent)}")
+        yield ReviewItem("text", "note", f"README.md has no section {', '.join(absent)}")
     for path in scripts:
         try:
             nodes = ast.walk(ast.parse(path.read_bytes()))
         except SyntaxError as error:
-            yield Check("text", "failed", f"{display_path(path)}:{error.lineno}: {error.msg}")
+            yield ReviewItem("text", "failed", f"{display_path(path)}:{error.lineno}: {error.msg}")
             continue
         if own := [node.lineno for node in nodes if isinstance(node, ast.Raise | ast.Assert)]:
             problem = "raises by itself; the documented error must be the framework's"
-            yield Check("text", "note", f"{display_path(path)}:{min(own)} {problem}")
+            yield ReviewItem("text", "note", f"{display_path(path)}:{min(own)} {problem}")

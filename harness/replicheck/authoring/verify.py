@@ -26,7 +26,7 @@ from replicheck.support.progress import Progress
 class Verification:
     """The checks of each case that was verified."""
 
-    checks: Mapping[str, Sequence[review.Check]]  # by case
+    checks: Mapping[str, Sequence[review.ReviewItem]]  # by case
     folder: Path  # of the run
 
     @property

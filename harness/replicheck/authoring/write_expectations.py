@@ -1,4 +1,4 @@
-"""Writes observed symptoms into `case.toml`, leaving all that still holds as it was typed."""
+"""Writes observed symptoms into `case.toml`, and leaves the rest of the file as it was typed."""
 
 import itertools
 import tomllib

@@ -58,7 +58,7 @@ class Case(Workload):
 
     @property
     def requires(self) -> dict[str, str]:
-        """`requires`, with any version of the framework where it names none."""
+        """The `requires` of case.toml, plus any version of each framework package it omits."""
         return dict.fromkeys(self.framework.packages, "") | self.spec.requires
 
     @property
@@ -149,7 +149,7 @@ class Case(Workload):
         return "\n".join(unified_diff(before, after, f"{variant}.py", "fixed.py", lineterm=""))
 
     def _scripts_digest(self) -> str:
-        """A digest of its case.toml and scripts alone, as the first release's records have."""
+        """A digest of case.toml and the scripts only, which is what the first release recorded."""
         files = [self.file, *sorted(self.folder.rglob("*.py"))]
         parts = (part for path in files for part in (os.fsencode(path.name), path.read_bytes()))
         return hashlib.sha256(b"\0".join(parts)).hexdigest()[:12]

@@ -46,7 +46,7 @@ class Catalog:
 
     @property
     def case_folders(self) -> dict[str, Path]:
-        """By the case's name."""
+        """Each case's folder, by the case's name."""
         own = _case_folders_in(self.cases_folder)
         built_in = _case_folders_in(BUILT_IN / "cases") if self.with_built_in else {}
         for name in own.keys() & built_in.keys():

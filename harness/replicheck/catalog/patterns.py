@@ -1,4 +1,4 @@
-"""What a regular expression spells out: the text that every match of it must hold."""
+"""Finds the literal text that every match of a regular expression must contain."""
 
 import re
 from collections.abc import Iterator

@@ -43,7 +43,7 @@ def _revision(text: str) -> str:
 
 
 class Settings(Table):
-    """Each key but the first two stands for the flag of that name."""
+    """The table `[tool.replicheck]`. Each key but the first two sets the flag of that name."""
 
     model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"))
 
@@ -76,8 +76,8 @@ class _Pyproject(BaseModel, defer_build=True):
 
 
 @dataclass(frozen=True)
-class Project:
-    """The paths in its settings start from its folder."""
+class ConfiguredProject:
+    """A project's folder and its settings. The paths in the settings start from that folder."""
 
     folder: Path
     settings: Settings
@@ -88,7 +88,7 @@ class Project:
         return self.settings.environment or next(present, None)
 
 
-def find_project(start: Path) -> Project | None:
+def find_project(start: Path) -> ConfiguredProject | None:
     """The nearest folder at or above `start` that has settings, within one git repository."""
     for folder in (start, *start.parents):
         file = folder / FILE
@@ -96,7 +96,7 @@ def find_project(start: Path) -> Project | None:
         if file.is_file() and b"replicheck" in file.read_bytes().replace(b"\0", b""):
             tools = tomlfile.read(file, _Pyproject).tool
             if tools and tools.replicheck:
-                return Project(folder, tools.replicheck)
+                return ConfiguredProject(folder, tools.replicheck)
         if (folder / ".git").exists():
             break
     return None

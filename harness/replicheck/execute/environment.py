@@ -135,9 +135,10 @@ def environment(
 
 
 def _jax_platforms(cell: Cell) -> str:
-    """JAX raises if a platform that is named fails to start, and takes what it has if none is.
+    """Returns the variables that choose JAX's platforms for the cell.
 
-    A script that trains with TensorFlow may load its data with a JAX that has no CUDA.
+    JAX raises if a named platform fails to start, and uses what it has if none is named. A script
+    that trains with TensorFlow may load its data with a JAX that has no CUDA.
     """
     if cell.device_kind == "cpu":
         return "cpu"

@@ -39,7 +39,7 @@ class Executor:
             self._slurm = SlurmQueue(run_folder, options, stop)
 
     def prepare(self, stack: Stack) -> str | None:
-        """Builds the stack if need be, once a run but for retries. Returns why that failed."""
+        """Builds the stack if it is missing, once per run. Returns why, if all tries failed."""
         if stack.name in self.build_failures:
             return self.build_failures[stack.name]
         for _ in range(1 + self._options.retries):

@@ -16,9 +16,10 @@ Inputs = Mapping[str, str]
 
 
 def ask_for(listing: Path, device_kind: str) -> None:
-    """Has the probe fill this list, unless the cell needs CUDA's setuid helper to make its device.
+    """Asks the probe to list the files that the cell reads.
 
-    A watched process cannot run a setuid program.
+    It does not ask if CUDA still has to make its device files: that takes a setuid program, which a
+    traced process cannot run.
     """
     if device_kind != "gpu" or os.path.exists("/dev/nvidia-uvm"):
         listing.touch()

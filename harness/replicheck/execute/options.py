@@ -100,7 +100,7 @@ class RunOptions:
 
     @cached_property
     def inventory(self) -> Inventory:
-        """This host's GPUs, or one of each sort in Slurm's nodes. None for virtual devices."""
+        """This host's GPUs, or one GPU of each model in Slurm's nodes. None for virtual devices."""
         if self.device_kind != "gpu":
             return Inventory()
         if self.executor == "slurm":

@@ -1,4 +1,4 @@
-"""Has a stack prove itself on this host's GPUs, before any of its cells is executed there.
+"""Tests a stack on this host's GPUs, before any of its cells is executed there.
 
 A missing kernel or a broken all-reduce would otherwise show as hundreds of findings.
 """

@@ -15,7 +15,7 @@ def ask_for(scratch: Path) -> None:
 
 
 def keep(source: Path, folder: Path) -> None:
-    """Copies the lists that were filled."""
+    """Copies the probe's lists of imports and features into the cell's folder, unless empty."""
     for name in (IMPORTS, FEATURES):
         (folder / name).unlink(missing_ok=True)
         if (source / name).exists() and (source / name).stat().st_size:

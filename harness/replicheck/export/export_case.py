@@ -10,7 +10,7 @@ from pathlib import Path
 from replicheck.catalog.case import Case
 from replicheck.execute.options import RunOptions
 from replicheck.export import bug_report, standalone_script, trial_run
-from replicheck.export.trial_run import Trial
+from replicheck.export.trial_run import BareRun
 from replicheck.judge.observed_symptom import symptom_of
 from replicheck.model.cell import Cell
 from replicheck.model.expectation import Symptom
@@ -42,7 +42,7 @@ class OtherFailure:
     """Nothing was written, since the script by itself does not fail as the cell does."""
 
     symptom: Symptom
-    trial: Trial
+    trial: BareRun
 
 
 def export_case(
@@ -81,7 +81,7 @@ def export_case(
     return Exported(sorted(files), judgement.reason)
 
 
-def _run_trials(cell: Cell, files: Mapping[str, bytes], names: Sequence[str]) -> dict[str, Trial]:
+def _run_trials(cell: Cell, files: Mapping[str, bytes], names: Sequence[str]) -> dict[str, BareRun]:
     """Runs each of the named files on the cell's stack, without replicheck."""
     stack, deadline = cell.stack, cell.workload.deadline
     with stop_on_signals() as stop, contextlib.ExitStack() as held:

@@ -5,7 +5,7 @@ import re
 import symtable
 from collections.abc import Iterator, Mapping
 
-from replicheck.support.python_source import Source, imported_by
+from replicheck.support.python_source import ParsedScript, imported_by
 
 SET_UP = "device_setup"
 
@@ -28,10 +28,10 @@ def joined(script: str, modules: Mapping[str, str], set_up: str) -> str | None:
 
     `modules` are by name, each after those that it imports.
     """
-    sources = {name: Source(text) for name, text in {**modules, "": script}.items()}
+    sources = {name: ParsedScript(text) for name, text in {**modules, "": script}.items()}
     globals_by_file = {name: _top_level(source, modules) for name, source in sources.items()}
     # Its functions look up their names late; those of modules that it merely calls may be reused.
-    of_set_up = _top_level(Source(set_up), {})
+    of_set_up = _top_level(ParsedScript(set_up), {})
     for name in (SET_UP, "random"):
         del of_set_up[name]
     try:
@@ -72,13 +72,13 @@ def _scopes(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
         yield from _scopes(child)
 
 
-def _symbols(source: Source) -> list[symtable.Symbol]:
+def _symbols(source: ParsedScript) -> list[symtable.Symbol]:
     scopes = _scopes(symtable.symtable(source.text, "", "exec"))
     return [symbol for scope in scopes for symbol in scope.get_symbols()]
 
 
-def _top_level(source: Source, modules: Mapping[str, str]) -> dict[str, object]:
-    """Each global name, and what it is: equal in two files only if they import the same thing."""
+def _top_level(source: ParsedScript, modules: Mapping[str, str]) -> dict[str, object]:
+    """Describes each global name. Two files agree on one only if both import the same thing."""
     table = symtable.symtable(source.text, "", "exec")
     assigned = {s.get_name() for s in table.get_symbols() if s.is_assigned()}
     assigned |= {s.get_name() for s in _symbols(source) if s.is_declared_global()}
@@ -95,7 +95,7 @@ def _top_level(source: Source, modules: Mapping[str, str]) -> dict[str, object]:
 
 
 def _check_no_clash(
-    source: Source, own: Mapping[str, object], others: list[dict[str, object]]
+    source: ParsedScript, own: Mapping[str, object], others: list[dict[str, object]]
 ) -> None:
     """Raises _Unsafe if a global or built-in name would mean something else after the join."""
     table = symtable.symtable(source.text, "", "exec")
@@ -107,7 +107,7 @@ def _check_no_clash(
 
 
 def _unqualify(
-    source: Source, globals_by_file: Mapping[str, Mapping[str, object]], own: str
+    source: ParsedScript, globals_by_file: Mapping[str, Mapping[str, object]], own: str
 ) -> None:
     """Drops the imports of the other files, and turns `data.BATCH` into `BATCH`."""
     modules = globals_by_file.keys() - {own}
@@ -150,8 +150,8 @@ def _unqualify(
         raise _Unsafe
 
 
-def _is_at_top(source: Source, node: ast.stmt) -> bool:
-    """Whether only imports and the docstring stand before it."""
+def _is_at_top(source: ParsedScript, node: ast.stmt) -> bool:
+    """Whether only imports and the docstring come before the statement."""
     body = source.tree.body
     if node not in body:
         return False

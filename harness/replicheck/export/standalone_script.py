@@ -19,7 +19,7 @@ from replicheck.model.expectation import Diverges, Hangs, Symptom
 from replicheck.model.versions import unmet
 from replicheck.support import paths
 from replicheck.support.errors import BadInput
-from replicheck.support.python_source import Source, local_modules, read_source
+from replicheck.support.python_source import ParsedScript, local_modules, read_source
 
 _ADAPTERS_IN_TEMPLATE = ("tf1", "tf2", "jax")
 _INLINE_NUMBERS = 256
@@ -96,7 +96,7 @@ def _value_check(observed: ObservedCell, name: str, files: dict[str, bytes]) -> 
 
 def _importing_set_up(script: str) -> str:
     """Makes the script import the device set-up first, before any framework."""
-    source = Source(script)
+    source = ParsedScript(script)
     body = source.tree.body
     if ast.get_docstring(source.tree):
         body = body[1:]

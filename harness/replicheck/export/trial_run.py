@@ -20,7 +20,7 @@ _SHOWN_LINES = 60
 
 
 @dataclass(frozen=True)
-class Trial:
+class BareRun:
     """The exit status and the output of one run of an exported script."""
 
     status: int
@@ -56,7 +56,7 @@ class Trial:
 
 def run_bare(
     python: Path, files: Mapping[str, bytes], script: str, deadline: float, stop: threading.Event
-) -> Trial:
+) -> BareRun:
     """Runs `script`, one of the `files`, in a temporary folder and a minimal environment."""
     with tempfile.TemporaryDirectory(prefix="replicheck-export-") as name:
         folder = Path(name).resolve()
@@ -81,7 +81,7 @@ def run_bare(
                 raise Stopped
             log.seek(0)
             output = log.read().decode("utf-8", "replace")
-    return Trial(child.returncode, output.replace(f"{folder}/", ""))
+    return BareRun(child.returncode, output.replace(f"{folder}/", ""))
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -20,7 +20,7 @@ _NAMED_FILES = 5
 
 @dataclass(frozen=True)
 class LockedFile:
-    """One file with a known hash. A lock's comes from a conda channel or from the index."""
+    """One file with a known hash: a conda package, a wheel, a source release or an image."""
 
     name: str
     sha256: str
@@ -43,7 +43,7 @@ class Archived:
 
 
 def locked_files(lock: Lock) -> Iterator[LockedFile]:
-    """Yields every file of the lock. Of a release's wheels, each host may pick another."""
+    """Yields every file of the lock, with all of a release's wheels: hosts may pick differently."""
     yield from map(LockedFile.of_conda, lock.conda)
     for release in lock.pypi:
         for name, sha256 in release.files.items():
@@ -73,7 +73,7 @@ class Archive:
         write_lock(self.folder / "locks" / f"{name}-{lock.digest[:12]}.lock.json", lock)
 
     def holds(self, lock: Lock) -> bool:
-        """Whether the stack was archived here, or else other stacks brought all its files."""
+        """Whether the archive has this stack's files, added for it or for other stacks."""
         if any(self.folder.glob(f"locks/*-{lock.digest[:12]}.lock.json")):
             return True
         return all(self.path(file).is_file() for file in locked_files(lock))

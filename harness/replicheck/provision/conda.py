@@ -47,7 +47,7 @@ def _client(logins: dict[str, Any]) -> rattler.Client:
 
 
 def _virtual_packages(platform: str, host: str | None) -> list[rattler.GenericVirtualPackage]:
-    """Those of the oldest system, or with `host` this machine's for that kind of device."""
+    """Returns the virtual packages of the oldest supported system, or with `host` of this one."""
     if host:
         found = [package.into_generic() for package in rattler.VirtualPackage.detect()]
         return [p for p in found if host == "gpu" or p.name.normalized != "__cuda"]
@@ -104,7 +104,7 @@ async def solve(
 
 
 def _place(channel: str) -> dict[str, str]:
-    """The fields by which a locked file names its channel."""
+    """Returns the fields by which a locked file names its channel."""
     if re.fullmatch(r"\w[\w.-]*", channel):
         return {"channel": channel}
     return {"channel": "other", "channel_url": channel}

@@ -1,4 +1,4 @@
-"""Lists the forms in which a shared library holds its CUDA kernels, as `cuobjdump` does.
+"""Lists the GPU architectures that a shared library has kernels for, as `cuobjdump` does.
 
 Each compiled source file leaves a fat binary in the library: a header, and then an entry for each
 architecture, which is machine code or PTX.
@@ -34,7 +34,7 @@ _FIRST_DRIVER = {
 
 
 def fat_binaries(library: Path) -> set[KernelGroup]:
-    """The different groups of forms among the library's fat binaries."""
+    """Returns each distinct set of machine code and PTX targets in the library's fat binaries."""
     groups = set()
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
         start = data.find(_MAGIC)
@@ -86,7 +86,7 @@ def _target_in(content: bytes, flags: int, size: int) -> str | None:
 
 
 def _driver(major: int, minor: int) -> int:
-    """The first driver for a PTX version. For one past the table, the least that it can be."""
+    """Returns the oldest driver that loads a PTX version, or a lower bound for an unknown one."""
     newest = max(_FIRST_DRIVER)
     if (major, minor) > newest:
         return _FIRST_DRIVER[newest] + 1

@@ -61,7 +61,7 @@ def read_lock_kernels(
 
 
 def general_kernels(groups: Collection[KernelGroup]) -> set[KernelGroup]:
-    """Those of one library's groups that any GPU has to be able to run."""
+    """Returns the kernel groups of a library that every GPU needs, and not just one generation."""
     forms: set[str | Ptx] = set()
     for group in groups:
         forms.update(group.machine_code, group.ptx)
@@ -85,7 +85,7 @@ def general_kernels(groups: Collection[KernelGroup]) -> set[KernelGroup]:
 
 
 def _generations(architectures: Collection[str]) -> list[int]:
-    """The major numbers of their compute capabilities, in order."""
+    """Returns the major compute capabilities of these architectures, in order."""
     return sorted({parse_architecture(name)[0][0] for name in architectures})
 
 

@@ -61,7 +61,7 @@ class Workbench:
         prefer: Sequence[PypiRelease] = (),
         variables: Mapping[str, str] = installers.NO_COMPILER,
     ) -> list[dict[str, Any]]:
-        """Has uv solve, and returns the packages of its pylock.toml, whose place is `folder`."""
+        """Has uv solve, and returns the packages of the pylock.toml that it writes in `folder`."""
         answer = self.folder / _UV_LOCK_FILE
         # uv keeps to the versions in the file that it is about to write.
         preferred = [
@@ -166,7 +166,7 @@ def solve_conda(
     prefer: Sequence[CondaFile] = (),
     host: DeviceKind | None = None,
 ) -> tuple[CondaFile, ...]:
-    """Solves conda packages: for the oldest system that a lock serves, or with `host` for this."""
+    """Solves conda packages for the oldest supported system, or with `host` for this machine."""
     with in_use(installers.downloads()), tempfile.NamedTemporaryFile() as answer:
         request = {
             "platform": platform,

@@ -63,7 +63,7 @@ def _solve_or_force(
 
 
 def _with_own_packages(solved: Lock, base: Lock, pins: Mapping[str, str]) -> Lock:
-    """Gives a solution the own packages of its base, but for those that a pin replaces."""
+    """Adds the base stack's own packages to a solved lock, except those that a pin replaces."""
     if not solved.project:
         return solved
     own = tuple(package for package in base.own if package_name(package.name) not in pins)
@@ -103,7 +103,7 @@ def loosened(lock: Lock) -> Recipe:
 
 
 def _cuda_extras(lock: Lock) -> dict[str, str]:
-    """The extra that brought a lock's CUDA packages. Only it moves them with their framework."""
+    """Returns the extra, such as `[cuda12]`, that ties a lock's CUDA packages to its framework."""
     for name in lock.packages:
         if plugin := re.fullmatch(r"jax-(cuda\d+)-plugin", name):
             return {"jax": f"[{plugin[1]}]" if lock.has_cuda else f"[{plugin[1]}-local]"}

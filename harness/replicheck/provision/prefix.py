@@ -153,7 +153,7 @@ def _build(lock: Lock, prefix: Path, stop: threading.Event) -> None:
 
 
 def _point_scripts_at(prefix: Path, draft: Path) -> None:
-    """The wheels' programs, such as `tensorboard`, name the Python that installed them."""
+    """Rewrites the `#!` line of programs such as `tensorboard`, which names the draft's Python."""
     for script in (draft / "bin").iterdir():
         if script.is_file() and not script.is_symlink():
             with script.open("rb") as file:

@@ -25,9 +25,9 @@ def is_latest(name: str) -> bool:
 
 
 def superseded(built: Mapping[_T, float]) -> list[_T]:
-    """Of the other builds of `latest`, with their times, returns all but the last.
+    """Returns which old builds of `latest` to remove, given their times: all but the newest.
 
-    That one stays so that last night's cells can be compared with tonight's.
+    The newest stays so that last night's cells can be compared with tonight's.
     """
     return sorted(built, key=built.__getitem__)[:-1]
 

@@ -1,4 +1,4 @@
-"""Every form of stack reference: a name, a project's file or an interpreter, and pins on any."""
+"""Resolves a stack reference: a name, a project's file or an interpreter, with optional pins."""
 
 import dataclasses
 import os
@@ -17,7 +17,7 @@ from replicheck.model.stack import Stack, python_version
 from replicheck.model.versions import package_name
 from replicheck.provision import latest, locking, pinning
 from replicheck.provision.projects import reference as project_reference
-from replicheck.provision.projects.reference import Choice, ProjectFile
+from replicheck.provision.projects.reference import ExtrasAndGroups, ProjectFile
 from replicheck.support.errors import BadInput, MachineError, unknown_name
 
 LATEST = "latest"
@@ -49,8 +49,8 @@ class Resolver:
         self.catalog = catalog
         self._kind: DeviceKind = kind
         self._python = python
-        self._wished = Choice.of(extras, groups)
-        self._offered: Choice | None = None  # by all the projects' files that were read
+        self._wished = ExtrasAndGroups.of(extras, groups)
+        self._offered: ExtrasAndGroups | None = None  # by all the projects' files that were read
         self._stacks: dict[str, Stack] = {}
         # Callers that catch signals put their own event here.
         self.stop = threading.Event()
@@ -67,7 +67,7 @@ class Resolver:
             raise BadInput(
                 "--python: is for a requirements file or a lock file, and no stack here is one"
             )
-        for kind, name, valid in self._wished.not_in(self._offered or Choice()):
+        for kind, name, valid in self._wished.not_in(self._offered or ExtrasAndGroups()):
             if self._offered is None:
                 raise BadInput(f"--{kind}: is for a project's file, and no stack here is one")
             raise BadInput(f"--{kind}: {unknown_name(kind, name, valid)}")
@@ -102,13 +102,13 @@ class Resolver:
         stack, offered = formats.read_stack(
             file, self._wished, self._python, self._kind, self.catalog, self.stop
         )
-        self._offered = offered | (self._offered or Choice())
+        self._offered = offered | (self._offered or ExtrasAndGroups())
         return stack
 
     def _latest(self, base: Stack, ceilings: Mapping[str, str] | None = None) -> Stack:
-        """The base, with the newest framework releases that resolve together.
+        """Returns the base stack with the newest framework releases that resolve together.
 
-        Its reference names them. None of them is newer than its ceiling, if those are given.
+        The stack's reference names those releases. None is newer than its ceiling, if it has one.
         """
         from replicheck.provision import releases  # slow to import
 
@@ -132,7 +132,7 @@ class Resolver:
     def _hold_back(
         self, base: Stack, builds: Mapping[str, str], wanted: Mapping[str, str]
     ) -> tuple[dict[str, str], tuple[str, ...]]:
-        """Finds the newest pins up to `wanted` that resolve. Says why each lower one is lower."""
+        """Returns the newest pins up to `wanted` that resolve, and why any was held back."""
         from replicheck.provision import releases  # slow to import
 
         lock = base.lock

@@ -18,7 +18,7 @@ _DOING = "installing packages"
 
 
 def install_lock(lock: Lock, python: Path, archive: Archive | None, stop: threading.Event) -> None:
-    """Installs a lock's releases for that interpreter. A project's may use the host's compiler."""
+    """Installs a lock's releases for that interpreter. Only a project's lock may use a compiler."""
     target: list[str | Path] = ["--python", python]
     if not lock.project:
         target += installers.build_isolation([file.name for file in lock.conda])
@@ -45,7 +45,7 @@ def install(
     stop: threading.Event,
     indexes: Sequence[Source] | None = None,
 ) -> None:
-    """Installs exactly these files. `indexes` are a project's, for what a source release needs."""
+    """Installs exactly these files. A source release finds its build tools in `indexes`."""
     for source, group in grouped(releases, searched).items():
         lines = [
             " ".join([requirement(r), *(f"--hash=sha256:{digest}" for digest in r.files.values())])
@@ -62,7 +62,7 @@ def install(
 
 
 def searched(release: PypiRelease) -> Source | None:
-    """Returns the project's index or page of links in which the release is to be found."""
+    """Returns the project's index or page of links that has the release, if it comes from one."""
     source = release.source
     return source if source and source.kind in ("index", "links") else None
 

@@ -35,7 +35,7 @@ class MergedRuns:
 
     @property
     def gaps(self) -> list[Item]:
-        """The evidence that is missing, and that no cell stands for."""
+        """The missing evidence that belongs to no cell, such as an unfinished run."""
         return [item for item in self.decision.items if item.needs_attention and not item.cell_id]
 
 

@@ -19,10 +19,10 @@ def merge(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def _identity(entry: Entry) -> object:
-    """A key that is equal for the entries to merge.
+    """Returns a key that is equal for the entries to merge.
 
-    Those of scripts and gates never are: nothing shows that two runs of a script had the same
-    files, and each gate stands alone.
+    Entries of scripts and gates are never merged: nothing shows that two runs of a script had the
+    same files, and each gate has its own decision.
     """
     cell = entry.cell
     if entry.case is None or entry.run.compares_stacks:
@@ -65,7 +65,7 @@ def _of_one_version(history: Sequence[Entry]) -> Entry:
 
 
 def _worst(entries: Sequence[Entry]) -> Entry:
-    """The entry with the worst status, and of equals the latest."""
+    """Returns the entry with the worst status. If several have it, the latest."""
     return max(reversed(entries), key=lambda entry: _WEIGHTS.get(entry.item.status, 0))
 
 

@@ -22,7 +22,7 @@ class TimeLimit:
 
     @contextlib.contextmanager
     def share(self, *, is_brief: bool) -> Iterator[None]:
-        """Raises TooSlow after a third of the time left, or with `is_brief` after a moment."""
+        """Raises TooSlow in the block after a third of the time left, or 50 ms if `is_brief`."""
         if threading.current_thread() is not threading.main_thread():
             yield  # only the main thread is given signals
             return

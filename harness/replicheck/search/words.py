@@ -41,7 +41,7 @@ class Index:
                 self._case_counts[term] += weight > 0.5
 
     def shares(self, query: str) -> dict[str, float]:
-        """For each case, how much of the query it answers, from 0 to 1."""
+        """Returns how much of the query each case matches, from 0 to 1."""
         weights = {term: self._weight(term) for term in terms(query)}
         total = sum(weights.values())
         return {
@@ -83,7 +83,7 @@ class Index:
 
 
 def _required_share(case: Case, query_terms: Set[str]) -> float:
-    """The share that the case must answer: less when the query has all that the case needs."""
+    """Returns how much of the query the case must match: less if it has all of `search.needs`."""
     met = _needs_met(case, query_terms)
     if not met:
         return _WITH_NO_NEEDS

@@ -1,4 +1,4 @@
-"""Progress of work in the background, which is shown only once the foreground has had its say."""
+"""Holds back the progress messages of background work, until the foreground work has ended."""
 
 import contextlib
 import threading
@@ -9,7 +9,7 @@ from replicheck.support.progress import Progress, StepDone
 
 
 class HeldProgress:
-    """Keeps all that it is told until `release`, and from then on passes it on at once."""
+    """Queues progress messages until `release`, and passes later ones on at once."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress

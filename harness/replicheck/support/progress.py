@@ -1,4 +1,4 @@
-"""How long work tells the user about itself, without knowing where that is printed."""
+"""The interface through which slow work reports progress, without knowing where it is printed."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager

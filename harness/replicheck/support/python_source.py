@@ -12,7 +12,7 @@ from replicheck.support.paths import display_path
 MAX_BYTES = 1 << 20
 
 
-class Source:
+class ParsedScript:
     """A parsed script. Edits are collected, and `edited` applies them all."""
 
     def __init__(self, text: str) -> None:
@@ -76,14 +76,14 @@ def imported_by(node: ast.AST) -> list[str]:
     return []
 
 
-def read_source(path: Path) -> Source:
+def read_source(path: Path) -> ParsedScript:
     """Reads and parses a script. Raises BadInput if it is too large or not Python."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise BadInput(
                 f"{display_path(path)}: is larger than the limit of {MAX_BYTES >> 20} MiB"
             )
-        return Source(importlib.util.decode_source(path.read_bytes()).rstrip() + "\n")
+        return ParsedScript(importlib.util.decode_source(path.read_bytes()).rstrip() + "\n")
     except OSError as error:
         raise BadInput(f"{display_path(path)}: cannot be read: {error.strerror}") from None
     except (SyntaxError, ValueError) as error:
@@ -92,12 +92,12 @@ def read_source(path: Path) -> Source:
         ) from None
 
 
-def local_modules(script: Path) -> dict[Path, Source]:
+def local_modules(script: Path) -> dict[Path, ParsedScript]:
     """Finds the modules beside a script that it imports, each after those that it needs."""
-    found: dict[Path, Source] = {}
+    found: dict[Path, ParsedScript] = {}
     visited = {script}
 
-    def follow(source: Source) -> None:
+    def follow(source: ParsedScript) -> None:
         for name in source.imports():
             package = script.with_name(name)
             for path in (*script.parent.glob(f"{name}.py"), *sorted(package.rglob("*.py"))):

@@ -36,7 +36,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def note(value: str) -> None:
-    """Has the value hidden from now on, also as a script is likely to quote it."""
+    """Registers a secret to hide from now on, also in the quoted forms that a script may print."""
     for part in {value, *value.splitlines()}:
         if len(part.strip()) >= SHORTEST:
             raw = os.fsencode(part)
@@ -60,7 +60,7 @@ def hide(text: str) -> str:
 
 
 def hide_in_data(data: Any, except_in: Collection[str] = ()) -> Any:
-    """Hides them in each text of some JSON data, but for the values of the keys `except_in`."""
+    """Hides the secrets in each string of JSON data, except under the keys `except_in`."""
     if isinstance(data, dict):
         return {k: v if k in except_in else hide_in_data(v, except_in) for k, v in data.items()}
     if isinstance(data, list):
@@ -122,7 +122,7 @@ def _in_script(text: str) -> str:
 
 
 class StreamFilter:
-    """Hides them in output that comes in pieces, by holding back what may be the start of one."""
+    """Hides secrets in streamed output, by holding back what may be the start of one."""
 
     def __init__(self) -> None:
         self._forms = sorted(map(os.fsencode, _forms), key=len, reverse=True)
@@ -138,5 +138,5 @@ class StreamFilter:
         return data
 
     def rest(self) -> bytes:
-        """A cell may have been killed in the middle of a secret."""
+        """Returns the held-back bytes, hidden if the cell may have been killed within a secret."""
         return self._held if len(self._held) < SHORTEST else HIDDEN.encode()

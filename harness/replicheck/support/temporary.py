@@ -1,4 +1,4 @@
-"""Temporary folders that a later command removes if their own is killed."""
+"""Temporary folders that a later command removes if the command that made them was killed."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ def remove_abandoned() -> None:
 
 
 def _prefix() -> str:
-    """A pipe is not shared between machines, so each looks only at its own folders."""
+    """Returns this host's prefix for folder names. It cannot test another host's lifelines."""
     return f"replicheck-{zlib.crc32(socket.gethostname().encode()):08x}-"
 
 
@@ -51,9 +51,10 @@ def _is_abandoned(folder: Path) -> bool:
 
 
 def _remove(folder: Path) -> None:
-    """Never follows a link, since those of a sandbox lead to the user's files.
+    """Removes a folder without following links: those of a sandbox lead to the user's files.
 
-    In some releases of Python, `TemporaryDirectory` does, and changes the mode of the target.
+    In some releases of Python, `TemporaryDirectory` follows them, and changes the mode of the
+    target.
     """
     shutil.rmtree(folder, ignore_errors=True)
     for parent, names, _ in os.walk(folder):

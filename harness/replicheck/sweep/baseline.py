@@ -22,7 +22,7 @@ def only_new(
 
 
 def since(before: Result, after: Result) -> Result:
-    """The candidate's failure if it is new, or else what the program counts as."""
+    """Returns the candidate's result if it fails in a new way, or else `not new` or `lost`."""
     if before.status == "lost":
         return Result("lost", f"on the baseline: {before.details}")
     if before.status in ("agrees", "blank"):

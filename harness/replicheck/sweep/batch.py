@@ -18,7 +18,7 @@ _SPARE_SECONDS = 600  # for the listing of a release, or for a worker to start
 
 
 @dataclass(frozen=True)
-class Batch(Workload):
+class SweepBatch(Workload):
     """One of three jobs for the probe's `_sweep/`: tasks, a listing, or a stand-alone script."""
 
     swept: Framework

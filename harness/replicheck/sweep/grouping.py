@@ -10,29 +10,29 @@ from replicheck.model.frameworks import Framework
 from replicheck.model.stack import Stack
 from replicheck.model.versions import unmet
 from replicheck.support.grouping import grouped
-from replicheck.sweep.shrinking import Shrunk
+from replicheck.sweep.shrinking import ShrunkFailure
 
 
 @dataclass(frozen=True)
-class Group:
+class FailureGroup:
     signature: str  # names the cause, in the same words in every sweep that finds it
-    members: Sequence[Shrunk]  # the simplest first
+    members: Sequence[ShrunkFailure]  # the simplest first
     matches: Sequence[str]
 
 
 @dataclass(frozen=True)
 class KnownCases:
-    """The cases with which findings are matched, and where those findings were made."""
+    """The suite's cases, with the framework, stack and device kind that the sweep ran on."""
 
     cases: Sequence[Case]
     framework: Framework
     stack: Stack
     device_kind: DeviceKind
 
-    def matching(self, member: Shrunk, signature: str) -> tuple[str, ...]:
+    def matching(self, member: ShrunkFailure, signature: str) -> tuple[str, ...]:
         return tuple(case.name for case in self.cases if self._explains(case, member, signature))
 
-    def _explains(self, case: Case, member: Shrunk, signature: str) -> bool:
+    def _explains(self, case: Case, member: ShrunkFailure, signature: str) -> bool:
         """Whether the case is expected to fail here, and has this error or names this signature."""
         packages, devices = self.stack.packages, member.program.devices
         is_beneath = set(case.framework.packages) <= set(self.framework.packages)
@@ -53,8 +53,8 @@ class KnownCases:
         return False
 
 
-def groups(members: Sequence[Shrunk], known: KnownCases) -> list[Group]:
-    """Groups the members. One that no case explains never joins one that a case does."""
+def groups(members: Sequence[ShrunkFailure], known: KnownCases) -> list[FailureGroup]:
+    """Groups failures by cause. Those that a known case explains stay apart from the others."""
     ordered = sorted(members, key=lambda m: (len(_trigger(m)), len(m.program.source())))
     keys = {}
     for member in ordered:
@@ -62,12 +62,13 @@ def groups(members: Sequence[Shrunk], known: KnownCases) -> list[Group]:
         keys[member.program] = signature, known.matching(member, signature)
     by_cause = grouped(ordered, lambda member: keys[member.program])
     return [
-        Group(signature, own, matches) for (signature, matches), own in sorted(by_cause.items())
+        FailureGroup(signature, own, matches)
+        for (signature, matches), own in sorted(by_cause.items())
     ]
 
 
-def _signature(member: Shrunk, members: Sequence[Shrunk]) -> str:
-    """An error is known by its message. Wrong values are known by the least that triggers them."""
+def _signature(member: ShrunkFailure, members: Sequence[ShrunkFailure]) -> str:
+    """Names a failure's cause: an error by its message, wrong values by their smallest trigger."""
     result = member.result
     if result.symptom == "raises" or (result.symptom == "crashes" and "Check" in result.key):
         return f"{result.symptom}: {result.key}"
@@ -76,5 +77,5 @@ def _signature(member: Shrunk, members: Sequence[Shrunk]) -> str:
     return f"{result.symptom}: {', '.join(sorted(trigger)) or f'any program, in {result.key}'}"
 
 
-def _trigger(member: Shrunk) -> frozenset[str]:
+def _trigger(member: ShrunkFailure) -> frozenset[str]:
     return member.program.trigger(member.result.is_scaled)

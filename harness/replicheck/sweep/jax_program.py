@@ -53,7 +53,11 @@ class JaxProgram(Program):
         return words
 
     def trigger(self, is_scaled: bool) -> frozenset[str]:
-        """Its primitives. A minimum is split as a maximum is, and all running totals alike."""
+        """Returns the program's primitives and settings.
+
+        `min` counts as `max`, and every cumulative operation as `cumsum`, since XLA shards them
+        alike.
+        """
         words = []
         for call in self.calls:
             names = (re.sub("^cum.*", "cumsum", p).replace("min", "max") for p in call.primitives)
@@ -62,13 +66,13 @@ class JaxProgram(Program):
         return frozenset([*words, *self.settings])
 
     @property
-    def alone(self) -> "JaxProgram":
+    def on_one_device(self) -> "JaxProgram":
         return replace(self, layouts=("whole",), result_layout=None)
 
     @property
     def without_splitting(self) -> "JaxProgram | None":
         is_split_by_hand = self.has_collective or "shard_map" in self.transforms
-        return None if is_split_by_hand else self.alone
+        return None if is_split_by_hand else self.on_one_device
 
     @property
     def has_collective(self) -> bool:

@@ -217,7 +217,7 @@ def _needs_placing(program: JaxProgram) -> bool:
 
 
 def _placed(program: JaxProgram, inner: str) -> Iterator[str]:
-    """Yields a function that splits what only the compiler can: uneven inputs, and the results."""
+    """Yields the lines of a function that shards uneven inputs and the results, inside `jit`."""
     if not _needs_placing(program):
         return
     names = ", ".join(input_forms(program))

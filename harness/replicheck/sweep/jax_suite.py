@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from replicheck.sweep.jax_program import JaxProgram
 from replicheck.sweep.jax_source import ONE_AXIS, TWO_AXES, is_float
-from replicheck.sweep.program import Call
+from replicheck.sweep.program import ListedCall
 from replicheck.sweep.suite import Suite, with_another_option
 
 _MAPPING = ("vmap", "scan", "shard_map")
@@ -39,52 +39,54 @@ class JaxSuite(Suite):
             if is_first and plain.has_collective:
                 yield replace(plain, transforms=("vmap",))
             elif is_first and call.primitives:
-                yield replace(plain, transforms=(_in_turn(_MAPPING, call),), layouts=("grid",))
+                yield replace(
+                    plain, transforms=(_stable_choice(_MAPPING, call),), layouts=("grid",)
+                )
                 if "recipe" in call.traits:
                     yield replace(plain, dtype="float64")
 
-    def combination(self, chance: random.Random) -> JaxProgram:
-        calls = [self._choose(self.calls, chance)]
-        while len(calls) < 3 and chance.random() < 0.55:
+    def combination(self, rng: random.Random) -> JaxProgram:
+        calls = [self._choose(self.calls, rng)]
+        while len(calls) < 3 and rng.random() < 0.55:
             if fitting := [call for call in self.calls if _can_follow(call, calls)]:
-                calls.append(self._choose(fitting, chance))
+                calls.append(self._choose(fitting, rng))
             else:
                 break
-        transforms = chance.sample((*_MAPPING, "checkpoint"), chance.choice((0, 0, 0, 1, 1, 2)))
+        transforms = rng.sample((*_MAPPING, "checkpoint"), rng.choice((0, 0, 0, 1, 1, 2)))
         if "collective" in calls[0].traits and "shard_map" in transforms:
             transforms.remove("shard_map")
-        dtype = chance.choice(_DTYPES) if chance.random() < 0.25 else "float32"
+        dtype = rng.choice(_DTYPES) if rng.random() < 0.25 else "float32"
         if _depends_on_ties(calls[0]):
             dtype = "float32"
-        if all(map(_has_gradient, calls)) and "int" not in dtype and chance.random() < 0.4:
+        if all(map(_has_gradient, calls)) and "int" not in dtype and rng.random() < 0.4:
             # Never inside shard_map, where the gradient of a whole input is documented to be a sum.
             transforms.append("grad")
-        layouts = list(chance.choice((ONE_AXIS, ONE_AXIS | TWO_AXES, TWO_AXES)))
-        first = chance.choice([layout for layout in layouts if layout != "whole"])
+        layouts = list(rng.choice((ONE_AXIS, ONE_AXIS | TWO_AXES, TWO_AXES)))
+        first = rng.choice([layout for layout in layouts if layout != "whole"])
         program = JaxProgram(
             self.devices,
             tuple(calls),
             transforms=tuple(transforms),
-            layouts=(first, *chance.choices(layouts, k=chance.randrange(3))),
+            layouts=(first, *rng.choices(layouts, k=rng.randrange(3))),
             dtype=dtype,
         )
-        if chance.random() < 0.1 and not program.has_collective:
+        if rng.random() < 0.1 and not program.has_collective:
             return replace(program, is_explicit=True)
         count = self.devices
         sides = (1, 2, 3, count, count + 1, 2 * count - 1, 2 * count, 3 * count, 4 * count + 2)
         return replace(
             program,
-            result_layout=chance.choice(layouts) if chance.random() < 0.4 else None,
-            sides=(chance.choice(sides), chance.choice(sides)) if chance.random() < 0.5 else None,
+            result_layout=rng.choice(layouts) if rng.random() < 0.4 else None,
+            sides=(rng.choice(sides), rng.choice(sides)) if rng.random() < 0.5 else None,
         )
 
-    def _choose(self, calls: Sequence[Call], chance: random.Random) -> Call:
-        """Prefers what moves data along an axis. The rest needs nothing of the partitioner."""
+    def _choose(self, calls: Sequence[ListedCall], rng: random.Random) -> ListedCall:
+        """Picks a call. It prefers those that move data along an axis, which XLA must shard."""
         weights = [
             (3 if "recipe" in call.traits else 1) if call.primitives else 0.2 for call in calls
         ]
-        (call,) = chance.choices(calls, weights)
-        return with_another_option(call, self.calls, chance) if chance.random() < 0.3 else call
+        (call,) = rng.choices(calls, weights)
+        return with_another_option(call, self.calls, rng) if rng.random() < 0.3 else call
 
 
 def _forward(plain: JaxProgram) -> Iterator[JaxProgram]:
@@ -100,18 +102,18 @@ def _forward(plain: JaxProgram) -> Iterator[JaxProgram]:
         yield replace(plain, layouts=("half",), result_layout="other")
 
 
-def _has_gradient(call: Call) -> bool:
+def _has_gradient(call: ListedCall) -> bool:
     is_plain_data = not call.inputs[0].endswith((":nan", ":ties"))
     return "float-result" in call.traits and is_plain_data and any(map(is_float, call.inputs))
 
 
-def _depends_on_ties(call: Call) -> bool:
-    """Whether equal or round numbers, as a result or an integer may be, leave its result open."""
+def _depends_on_ties(call: ListedCall) -> bool:
+    """Whether the call has several right answers for tied or whole-number inputs."""
     return "approx_top_k" in call.primitives or "histogram" in call.name
 
 
-def _can_follow(call: Call, before: Sequence[Call]) -> bool:
-    """Whether the call may take the last one's result. Indices would no longer be in range."""
+def _can_follow(call: ListedCall, before: Sequence[ListedCall]) -> bool:
+    """Whether the call can take the previous call's result. One that takes indices cannot."""
     if "collective" in call.traits or ("collective" in before[0].traits and call.primitives):
         return False
     if _depends_on_ties(call):
@@ -121,6 +123,6 @@ def _can_follow(call: Call, before: Sequence[Call]) -> bool:
     return takes_any_numbers and sides.isalpha() and len(sides) == before[-1].result_rank
 
 
-def _in_turn(choices: Sequence[str], call: Call) -> str:
-    """One of the choices, the same for this call on every release."""
+def _stable_choice(choices: Sequence[str], call: ListedCall) -> str:
+    """Picks one of the choices by the call's name, so that every release gets the same."""
     return choices[zlib.crc32(call.name.encode()) % len(choices)]

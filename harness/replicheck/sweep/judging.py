@@ -44,7 +44,7 @@ class Result:
     failed_run: Evidence | None = None  # if it did not return
 
     def shows(self, other: "Result") -> bool:
-        """Whether this program fails in the way that the other does, if perhaps in more."""
+        """Whether this result has the other's failure. It may have further ones."""
         if self.symptom is None or self.symptom != other.symptom:
             return False
         return other.key in self.parts if self.symptom == "differs" else self.key == other.key
@@ -59,8 +59,8 @@ def runs_for(program: Program, with_controls: bool) -> list[dict[str, object]]:
 
     def run(name: str, devices: int, data: int = 0, nudge: int = 0) -> dict[str, object]:
         changed = (program.rounding, nudge) if nudge else None
-        draws = nudge if program.draws else 0
-        return {"name": name, "devices": devices, "data": data, "nudge": changed, "draws": draws}
+        seed = nudge if program.uses_framework_rng else 0
+        return {"name": name, "devices": devices, "data": data, "nudge": changed, "draws": seed}
 
     runs = [run("one", 1), run("several", program.devices)]
     if with_controls:
@@ -80,12 +80,12 @@ def judge(program: Program, runs: Runs, refusals: re.Pattern[str]) -> Result:
         return Result("invalid", f"on one device it {describe_failure(one.outcome)}")
     if runs["several"].outcome.kind != "returned":
         return _failure(runs["several"], one, refusals)
-    values, wanted = _comparable(program, runs["several"].values, one.values)
+    values, expected = _comparable(program, runs["several"].values, one.values)
     floor = MeasuredTolerance.of([program.rounding], None, {})
-    comparison = Comparison(values, wanted, floor, program.devices)
-    wrong = sorted(comparison.wrong, key=[*wanted, *values].index)
+    comparison = Comparison(values, expected, floor, program.devices)
+    wrong = sorted(comparison.wrong, key=[*expected, *values].index)
     if not wrong:
-        if any(value.any() or (value.dtype == bool and value.size) for value in wanted.values()):
+        if any(value.any() or (value.dtype == bool and value.size) for value in expected.values()):
             return Result("agrees")
         return Result("blank", "its results are empty, all zeros or not finite")
     if len(runs) == 2:
@@ -100,58 +100,58 @@ def _with_controls(
         return Result("unclear", "its values differ, but it fails on other numbers")
     nudged = [_comparable(program, runs[name].values, runs["one"].values)[0] for name in _NUDGES]
     again = _comparable(program, runs["other-several"].values, runs["other-one"].values)
-    limits, doubts = {}, set()
+    limits, reasons_unclear = {}, set()
     for name in wrong:
         tolerance = _tolerance(program, name, comparison.expected, nudged)
         if tolerance is None:
-            doubts.add("rounding alone moves them too far to tell")
+            reasons_unclear.add("rounding alone moves them too far to tell")
         elif _differs(name, comparison.values, comparison.expected, tolerance):
             if _differs(name, *again, tolerance):
                 limits[name] = tolerance.rtol
             else:
-                doubts.add("they agree on other numbers")
+                reasons_unclear.add("they agree on other numbers")
     if limits:
         return _difference(comparison, limits)
-    if doubts:
-        return Result("unclear", f"its values differ, but {' and '.join(sorted(doubts))}")
+    if reasons_unclear:
+        return Result("unclear", f"its values differ, but {' and '.join(sorted(reasons_unclear))}")
     return Result("agrees", "within what rounding does to it")
 
 
 def _tolerance(
-    program: Program, name: str, wanted: Values, nudged: list[Values]
+    program: Program, name: str, expected: Values, nudged: list[Values]
 ) -> MeasuredTolerance | None:
-    """The limit for one value, by its own noise. None if no limit would rule out a bug."""
-    if name not in wanted:
+    """Returns one value's tolerance from its rounding noise, or None if it is too noisy."""
+    if name not in expected:
         return MeasuredTolerance()
-    if any(name not in run or run[name].shape != wanted[name].shape for run in nudged):
+    if any(name not in run or run[name].shape != expected[name].shape for run in nudged):
         return None
-    noise = [relative_error((run[name], wanted[name])) for run in nudged]
+    noise = [relative_error((run[name], expected[name])) for run in nudged]
     tolerance = MeasuredTolerance.of([max(n, program.rounding) for n in noise], None, {})
-    is_noisy = tolerance.rtol > CAP or (is_whole_numbers(wanted[name]) and any(noise))
+    is_noisy = tolerance.rtol > CAP or (is_whole_numbers(expected[name]) and any(noise))
     return None if is_noisy else tolerance
 
 
-def _differs(name: str, values: Values, wanted: Values, tolerance: MeasuredTolerance) -> bool:
-    if name not in values or name not in wanted:
-        return name in values or name in wanted
-    return not tolerance.agree(values[name], wanted[name])
+def _differs(name: str, values: Values, expected: Values, tolerance: MeasuredTolerance) -> bool:
+    if name not in values or name not in expected:
+        return name in values or name in expected
+    return not tolerance.agree(values[name], expected[name])
 
 
-def _comparable(program: Program, values: Values, wanted: Values) -> tuple[Values, Values]:
-    """Both sets of values, with zeros where one device's are not finite.
+def _comparable(program: Program, values: Values, expected: Values) -> tuple[Values, Values]:
+    """Returns both sets of values, with zeros where those of one device are NaN or infinite.
 
-    Where such a result is the defined one, its places are a value of their own.
+    If the program is meant to give such values, a mask of their positions is compared too.
     """
-    values, wanted = dict(values), dict(wanted)
-    for name in [name for name in wanted if name in values]:
-        is_number = np.isfinite(wanted[name])
+    values, expected = dict(values), dict(expected)
+    for name in [name for name in expected if name in values]:
+        is_number = np.isfinite(expected[name])
         if values[name].shape == is_number.shape and not is_number.all():
             if program.expects_nan:
                 values[name + _NAN_PLACES] = ~np.isfinite(values[name])
-                wanted[name + _NAN_PLACES] = ~is_number
+                expected[name + _NAN_PLACES] = ~is_number
             values[name] = np.where(is_number, values[name], 0)
-            wanted[name] = np.where(is_number, wanted[name], 0)
-    return values, wanted
+            expected[name] = np.where(is_number, expected[name], 0)
+    return values, expected
 
 
 def _difference(comparison: Comparison, limits: Mapping[str, float]) -> Result:

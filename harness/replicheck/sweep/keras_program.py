@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from replicheck.sweep import keras_source
-from replicheck.sweep.program import Call, Program, Role, each_left_out, with_fewer_options
+from replicheck.sweep.program import ListedCall, Program, Role, each_left_out, with_fewer_options
 
 METHODS = ("predict", "evaluate", "fit")  # in this order, so that a wrong step spoils no other
 # Several ways to ask for one thing.
@@ -39,7 +39,10 @@ class KerasProgram(Program):
         return self.chosen
 
     def trigger(self, is_scaled: bool) -> frozenset[str]:
-        """An option counts without its class, and so does a factor of the device count."""
+        """Returns the program's settings, and each call's options or else its class.
+
+        If the values are off by the device count, a call's role takes the place of its class.
+        """
         words = list(self.chosen)
         for call in self.calls:
             words += call.options or [f"a {call.role}" if is_scaled else call.name]
@@ -50,7 +53,7 @@ class KerasProgram(Program):
         return f"{super().title}, in {' and '.join(self.methods)}"
 
     @property
-    def draws(self) -> bool:
+    def uses_framework_rng(self) -> bool:
         options = (option for call in self.calls for option in call.options)
         has_dropout = any(option.partition("=")[0].endswith("dropout") for option in options)
         return has_dropout or any("draws" in call.traits for call in self.calls)
@@ -58,11 +61,13 @@ class KerasProgram(Program):
     @property
     def trains_per_replica(self) -> bool:
         """Whether, by design, each replica trains in a way that one device cannot repeat."""
-        return self.backend == "tensorflow" and (self.draws or self.has_batch_statistics)
+        return self.backend == "tensorflow" and (
+            self.uses_framework_rng or self.has_batch_statistics
+        )
 
     @property
     def has_batch_statistics(self) -> bool:
-        """Whether a layer normalises by the rows that its own replica has."""
+        """Whether a layer normalises with the statistics of its own replica's examples."""
         return any(
             call.short_name == "BatchNormalization" and "synchronized=True" not in call.options
             for call in self.calls
@@ -70,8 +75,8 @@ class KerasProgram(Program):
 
     @property
     def loss_is_per_replica(self) -> bool:
-        """Whether the loss pairs the rows of a batch, which a replica does among its own."""
+        """Whether the loss pairs up examples, which a replica does only among its own."""
         return self.backend == "tensorflow" and any(c.inputs == ("pairs",) for c in self.calls)
 
-    def of_role(self, role: Role) -> list[Call]:
+    def of_role(self, role: Role) -> list[ListedCall]:
         return [call for call in self.calls if call.role == role]

@@ -108,7 +108,7 @@ def _task(program: KerasProgram) -> str:
 
 
 def _input(program: KerasProgram) -> tuple[list[int], str]:
-    """The sides of one row of input, and its kind."""
+    """Returns the shape of one input example, and its kind."""
     form = "5,4" if _mask(program) or _task(program) == "transcripts" else "6"
     if layers := program.of_role("layer"):
         form = layers[0].inputs[0]
@@ -121,7 +121,7 @@ def _mask(program: KerasProgram) -> str | None:
 
 
 def _sizes(program: KerasProgram) -> tuple[int, int]:
-    """The size of a batch, and the number of rows in all."""
+    """Returns the batch size, and the number of examples in the data set."""
     batch = 4 * program.devices + ("uneven batch_size" in program.chosen)
     last = {
         "short last batch": program.devices,
@@ -267,7 +267,7 @@ def _fit(program: KerasProgram, by_batch: bool) -> Iterator[str]:
     )
     if program.loss_is_per_replica:
         return
-    if program.trains_per_replica and program.draws:
+    if program.trains_per_replica and program.uses_framework_rng:
         yield 'values["logs/finite"] = np.isfinite(logs["loss"]).all()'
     elif program.trains_per_replica:
         # Whatever rows each replica has, their mean is that of the whole batch.

@@ -8,7 +8,7 @@ from replicheck.model.frameworks import Framework
 from replicheck.support.grouping import grouped
 from replicheck.sweep.keras_program import METHODS, KerasProgram
 from replicheck.sweep.keras_source import ONLY_ON, SETTINGS
-from replicheck.sweep.program import Call, Role
+from replicheck.sweep.program import ListedCall, Role
 from replicheck.sweep.suite import Suite, with_another_option
 
 # The methods that can show a fault in a class. An option goes through the last of them alone.
@@ -56,19 +56,19 @@ class KerasSuite(Suite):
             for setting in _worth_trying_with(call):
                 yield self._program([call], [setting], methods[-1:])
 
-    def combination(self, chance: random.Random) -> KerasProgram:
-        calls: list[Call] = []
+    def combination(self, rng: random.Random) -> KerasProgram:
+        calls: list[ListedCall] = []
         for _ in range(2):
             by_role = grouped((c for c in self.calls if _fits(c, calls)), lambda call: call.role)
             if by_role:
-                (role,) = chance.choices(list(by_role), [_ROLE_WEIGHTS[role] for role in by_role])
+                (role,) = rng.choices(list(by_role), [_ROLE_WEIGHTS[role] for role in by_role])
                 by_name = grouped(by_role[role], lambda call: call.name)
-                call = chance.choice(chance.choice(list(by_name.values())))
-                wants_two = role != "policy" and chance.random() < 0.3
-                calls.append(with_another_option(call, self.calls, chance) if wants_two else call)
+                call = rng.choice(rng.choice(list(by_name.values())))
+                wants_two = role != "policy" and rng.random() < 0.3
+                calls.append(with_another_option(call, self.calls, rng) if wants_two else call)
         groups = [[name for name in group if name in self.settings] for group in SETTINGS]
-        chosen = [chance.choice(group) for group in groups if group and chance.random() < 0.12]
-        methods = ("fit", chance.choice(METHODS))
+        chosen = [rng.choice(group) for group in groups if group and rng.random() < 0.12]
+        methods = ("fit", rng.choice(METHODS))
         return self._program(calls, chosen, methods)
 
     @property
@@ -83,15 +83,15 @@ class KerasSuite(Suite):
         )
 
     def _program(
-        self, calls: Sequence[Call], chosen: Sequence[str], methods: Sequence[str]
+        self, calls: Sequence[ListedCall], chosen: Sequence[str], methods: Sequence[str]
     ) -> KerasProgram:
         in_order = tuple(method for method in METHODS if method in methods)
         backend = self.framework.backend
         return KerasProgram(self.devices, tuple(calls), backend, tuple(chosen), in_order)
 
 
-def _worth_trying_with(call: Call) -> Iterator[str]:
-    """The settings that a class handles by code of its own."""
+def _worth_trying_with(call: ListedCall) -> Iterator[str]:
+    """Yields the settings for which the call's class has code of its own."""
     is_switch = all(option.endswith(("=True", "=False")) for option in call.options)
     if "takes-mask" in call.traits and is_switch and call.inputs[0].startswith("5,4"):
         yield "pooled mask"
@@ -101,8 +101,8 @@ def _worth_trying_with(call: Call) -> Iterator[str]:
         yield "huge last row"
 
 
-def _fits(call: Call, chosen: Sequence[Call]) -> bool:
-    """Whether one model can have this beside those. A second layer takes the first one's output."""
+def _fits(call: ListedCall, chosen: Sequence[ListedCall]) -> bool:
+    """Whether one model can have `call` beside `chosen`. A second layer must fit the first."""
     for other in chosen:
         if call.role == other.role == "layer":
             first, second = (c.inputs[0].partition(":") for c in (other, call))

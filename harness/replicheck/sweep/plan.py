@@ -1,4 +1,4 @@
-"""What the user asked a sweep to run, checked, and the programs that this comes to."""
+"""Validates what the user asked a sweep to run, and makes the programs for it."""
 
 import itertools
 import math
@@ -74,7 +74,7 @@ class SweepPlan:
         return shlex.join([*words, *self.options.placement_flags])
 
     def suite(self, listing: Listing) -> Suite:
-        """The suite, with what `--only` leaves of the release."""
+        """Returns the suite, with only the calls and settings that `--only` selects."""
         settings = self.kind.all_settings(self.framework)
         for pattern in self.only:
             if not any(_is_named(name, pattern) for name in (*listing.names, *settings)):
@@ -87,7 +87,7 @@ class SweepPlan:
         return not self.only or any(_is_named(name, pattern) for pattern in self.only)
 
     def owns(self, name: str) -> bool:
-        """Whether the first pass tries this name in this shard. One shard has all its options."""
+        """Whether this shard's first pass tries the operation or class, with all its options."""
         index, count = self.shard or (1, 1)
         return zlib.crc32(name.encode()) % count == index - 1
 

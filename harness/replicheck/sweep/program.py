@@ -16,7 +16,7 @@ FLOAT32_ROUNDING = 2.0**-22
 _HALF_ROUNDING = {"bfloat16": 2.0**-9, "float16": 2.0**-12}
 
 
-class Call(BaseModel, frozen=True):
+class ListedCall(BaseModel, frozen=True):
     """One way to call an operation or to make a class, as the probe's `_sweep/` listed it."""
 
     name: str
@@ -39,7 +39,7 @@ class Call(BaseModel, frozen=True):
     def short_name(self) -> str:
         return self.name.rpartition(".")[2]
 
-    def with_options(self, options: Sequence[str]) -> "Call":
+    def with_options(self, options: Sequence[str]) -> "ListedCall":
         return self.model_copy(update={"options": tuple(dict.fromkeys(options))})
 
 
@@ -48,7 +48,7 @@ class Listing(BaseModel):
 
     names: list[str]  # those that compute on arrays
     left_out: dict[str, str]  # why each other one does not
-    calls: list[Call]
+    calls: list[ListedCall]
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,14 @@ class Program(ABC):
     """A small program, which must give the same values on one device and on `devices`."""
 
     devices: int
-    calls: tuple[Call, ...]
+    calls: tuple[ListedCall, ...]
 
     @abstractmethod
     def source(self) -> str:
-        """A module whose `run(devices, random)` returns arrays by name.
+        """Returns a module whose `run(devices, random)` returns arrays by name.
 
-        It draws all its numbers from `random`, a NumPy `RandomState`. A name is PART/REST.
+        All its random numbers come from `random`, a NumPy `RandomState`. An array's name is
+        PART/REST, and failures are grouped by PART.
         """
 
     @abstractmethod
@@ -72,15 +73,15 @@ class Program(ABC):
     @property
     @abstractmethod
     def settings(self) -> Sequence[str]:
-        """What it uses beside its calls: transformations, kinds of data, ways to train."""
+        """The program's transformations, kinds of data and ways to train."""
 
     @abstractmethod
     def trigger(self, is_scaled: bool) -> frozenset[str]:
-        """What the programs that go wrong for the same cause as this shrunk one have in common."""
+        """Returns the features that every program which fails for this one's cause would share."""
 
     @property
-    def alone(self) -> "Program":
-        """The program, without what makes no difference on one device."""
+    def on_one_device(self) -> "Program":
+        """The program without its sharding, so that equal runs on one device are made only once."""
         return self
 
     @property
@@ -89,7 +90,7 @@ class Program(ABC):
         return None
 
     @property
-    def draws(self) -> bool:
+    def uses_framework_rng(self) -> bool:
         """Whether the framework's own random numbers reach its values."""
         return False
 
@@ -100,7 +101,7 @@ class Program(ABC):
 
     @cached_property
     def ingredients(self) -> frozenset[str]:
-        """All that it uses. A program with fewer of them is a part of this one."""
+        """The calls, options and settings. A program contains any other with a subset of them."""
         words = [f"{call.template} {call.inputs}" for call in self.calls]
         words += (f"{call.name}: {option}" for call in self.calls for option in call.options)
         return frozenset([*words, *self.settings])
@@ -126,7 +127,7 @@ def each_left_out(items: tuple[T, ...]) -> Iterator[tuple[T, ...]]:
         yield (*items[:index], *items[index + 1 :])
 
 
-def with_fewer_options(calls: tuple[Call, ...]) -> Iterator[tuple[Call, ...]]:
+def with_fewer_options(calls: tuple[ListedCall, ...]) -> Iterator[tuple[ListedCall, ...]]:
     """Yields the calls with one option left out, for each option."""
     for index, call in enumerate(calls):
         # A policy's option only repeats which one it is.

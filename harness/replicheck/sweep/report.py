@@ -22,7 +22,7 @@ def shown(sweep: Sweep) -> list[Finding]:
 
 
 def others(finding: Finding) -> list[str]:
-    """Lines on the rest of a finding's group, and on the cases that explain it."""
+    """Returns lines about the other programs of a finding's group, and cases that explain it."""
     lines = [f"a known case: replicheck show {name}" for name in finding.matches]
     if finding.waiver:
         lines.append(f"waived until {finding.waiver.expires}: {finding.waiver.reason}")

@@ -11,7 +11,7 @@ from replicheck.model.stack import Stack
 from replicheck.record.summary import devices_in_words
 from replicheck.support.text import printable
 from replicheck.sweep.batch import HANG_SECONDS
-from replicheck.sweep.shrinking import Shrunk
+from replicheck.sweep.shrinking import ShrunkFailure
 
 _ONE_WORKED = "It works on one device."
 _DIFFERS = "several devices differ from one"
@@ -23,7 +23,7 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def stand_alone(found: Shrunk, framework: Framework, stack: Stack, kind: DeviceKind) -> str:
+def stand_alone(found: ShrunkFailure, framework: Framework, stack: Stack, kind: DeviceKind) -> str:
     """A script that runs the program on one device and on several, and fails as it did."""
     program, result = found.program, found.result
     details = result.details if result.symptom == "differs" else f"it {result.details}"
@@ -49,7 +49,7 @@ def stand_alone(found: Shrunk, framework: Framework, stack: Stack, kind: DeviceK
     )
 
 
-def fails_alike(found: Shrunk, status: int, output: str) -> bool:
+def fails_alike(found: ShrunkFailure, status: int, output: str) -> bool:
     if not status or _ONE_WORKED not in output:
         return False
     failed = found.result.failed_run

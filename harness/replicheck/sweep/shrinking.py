@@ -14,8 +14,8 @@ Confirm = Callable[[dict[Program, Result]], Iterable[tuple[Program, Result]]]
 
 
 @dataclass
-class Shrunk:
-    """A confirmed program, and all that failed because they hold it."""
+class ShrunkFailure:
+    """A minimal program that fails, and the programs that failed because they contain it."""
 
     program: Program
     result: Result
@@ -30,21 +30,21 @@ class Shrinker:
     harmless: Collection[frozenset[str]] = ()
     of_first_pass: Collection[Program] = ()
 
-    confirmed: list[Shrunk] = field(default_factory=list)
+    confirmed: list[ShrunkFailure] = field(default_factory=list)
     dismissed: dict[Program, Result] = field(default_factory=dict)  # with their new results
     _tried: dict[Program, Result] = field(default_factory=dict)
 
     def examine(self, suspects: Mapping[Program, Result]) -> None:
-        """Puts each suspect among `confirmed` or `dismissed`.
+        """Shrinks each failing program, and adds it to `confirmed` or `dismissed`.
 
-        The simplest go first, and those that hold one of them wait for its result.
+        The simplest go first. A program that contains one of them waits for its result.
         """
         self._tried |= suspects
         waiting = sorted(suspects, key=_simplicity)
         while waiting := [program for program in waiting if not self._attribute(program)]:
             leading: list[Program] = []
             for program in waiting:
-                if not any(self._holds(program, other, self._tried[other]) for other in leading):
+                if not any(self._contains(program, other, self._tried[other]) for other in leading):
                     leading.append(program)
             self._examine_now(leading)
             examined = set(leading)
@@ -71,13 +71,13 @@ class Shrinker:
             if results[program].symptom:
                 self._tried[program] = results[program]
                 if not self._known(program):
-                    self.confirmed.append(Shrunk(program, results[program]))
+                    self.confirmed.append(ShrunkFailure(program, results[program]))
             elif results[program] == Result("agrees"):  # with no rounding to explain the first run
                 results[program] = Result("unclear", f"only once: {first[program].details}")
         return results
 
     def _shrink(self, suspects: Sequence[Program]) -> dict[Program, Program]:
-        """Takes each suspect down, trying one candidate of each in every round."""
+        """Returns the simplest failing form of each program. Each round tries one step for each."""
         best = {program: program for program in suspects}
         while True:
             untried: dict[Program, None] = {}
@@ -90,7 +90,7 @@ class Shrinker:
             self._tried.update(self.screen(list(untried)))
 
     def _descend(self, original: Program, program: Program) -> tuple[Program, Program | None]:
-        """Goes as far as the known results lead. Returns that program, and the next to try."""
+        """Simplifies a program as far as known results allow. Returns it, and the next to try."""
         if self._known(program):
             return program, None
         for candidate in program.simpler():
@@ -107,15 +107,17 @@ class Shrinker:
             known.stands_for.append(program)
         return bool(known)
 
-    def _known(self, program: Program) -> Shrunk | None:
-        """The confirmed program that this one holds, and whose failure it shares."""
-        return next((s for s in self.confirmed if self._holds(program, s.program, s.result)), None)
+    def _known(self, program: Program) -> ShrunkFailure | None:
+        """Returns a confirmed program that this one contains and fails like, if there is one."""
+        return next(
+            (s for s in self.confirmed if self._contains(program, s.program, s.result)), None
+        )
 
-    def _holds(self, program: Program, part: Program, result: Result) -> bool:
+    def _contains(self, program: Program, part: Program, result: Result) -> bool:
         return result.shows(self._tried[program]) and part.ingredients <= program.ingredients
 
 
 def _simplicity(program: Program) -> tuple[int, int, str]:
-    """An order that does not depend on which worker ended first."""
+    """Returns a sort key, simplest first, that does not depend on which worker ended first."""
     source = program.source()
     return len(program.ingredients), len(source), source

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from replicheck.model.frameworks import Framework
-from replicheck.sweep.program import Call, Program
+from replicheck.sweep.program import ListedCall, Program
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Suite(ABC):
 
     framework: Framework
     devices: int
-    calls: Sequence[Call]
+    calls: Sequence[ListedCall]
     settings: Sequence[str] = ()  # those of `all_settings` that are to be tried
 
     # The module of the probe's `_sweep/` that lists a release.
@@ -38,8 +38,8 @@ class Suite(ABC):
         """Yields each call alone. No seed changes these programs."""
 
     @abstractmethod
-    def combination(self, chance: random.Random) -> Program:
-        """Makes a program of several calls and settings, from `chance` alone."""
+    def combination(self, rng: random.Random) -> Program:
+        """Makes a program of several calls and settings, from `rng` alone."""
 
     @property
     def not_compared(self) -> Sequence[str]:
@@ -47,8 +47,10 @@ class Suite(ABC):
         return ()
 
 
-def with_another_option(call: Call, calls: Sequence[Call], chance: random.Random) -> Call:
-    """The call, with the options of one of its siblings too."""
+def with_another_option(
+    call: ListedCall, calls: Sequence[ListedCall], rng: random.Random
+) -> ListedCall:
+    """Returns the call with the options of another call of the same operation added."""
     siblings = [c for c in calls if (c.template, c.inputs) == (call.template, call.inputs)]
-    options = (*chance.choice(siblings).options, *call.options)
+    options = (*rng.choice(siblings).options, *call.options)
     return call.with_options(list({o.partition("=")[0]: o for o in options}.values()))

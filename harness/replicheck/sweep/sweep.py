@@ -18,11 +18,11 @@ from replicheck.support.errors import BadInput
 from replicheck.support.paths import display_path, write_atomically
 from replicheck.support.progress import Progress
 from replicheck.sweep import baseline, grouping, report, script, workers
-from replicheck.sweep.grouping import Group, KnownCases
+from replicheck.sweep.grouping import FailureGroup, KnownCases
 from replicheck.sweep.judging import Result
 from replicheck.sweep.plan import SweepPlan
 from replicheck.sweep.program import Program
-from replicheck.sweep.shrinking import Shrinker, Shrunk
+from replicheck.sweep.shrinking import Shrinker, ShrunkFailure
 from replicheck.sweep.suite import Suite
 from replicheck.sweep.tally import Tally
 from replicheck.sweep.workers import Workers
@@ -122,7 +122,9 @@ class _Sweeper:
                     self.tally.cover(program)
         return sorted(findings, key=lambda f: (not f.is_new, f.symptom != "differs", f.signature))
 
-    def _with_scripts(self, groups: Sequence[Group]) -> Iterator[tuple[Group, Shrunk, str]]:
+    def _with_scripts(
+        self, groups: Sequence[FailureGroup]
+    ) -> Iterator[tuple[FailureGroup, ShrunkFailure, str]]:
         """Yields each group with its first member whose script fails alike in a new interpreter."""
         plan, waiting = self._plan, list(groups)
         for position in range(_SCRIPTS_TRIED):
@@ -145,7 +147,7 @@ class _Sweeper:
         for group in waiting:
             self._give_up(group, Result("lost", "it fails, but its stand-alone script does not"))
 
-    def _give_up(self, group: Group, result: Result) -> None:
+    def _give_up(self, group: FailureGroup, result: Result) -> None:
         for member in group.members:
             for program in member.stands_for:
                 self.tally.add(program, result)
@@ -165,7 +167,7 @@ class _Sweeper:
         return Stage(programs=count, seconds=round(time.monotonic() - began, 1))
 
 
-def _finding(group: Group, shown: Shrunk, seen_before: Sequence[str]) -> Finding:
+def _finding(group: FailureGroup, shown: ShrunkFailure, seen_before: Sequence[str]) -> Finding:
     name = digests.of_data([group.signature, group.matches])[:8]
     workaround = shown.program.without_splitting
     assert shown.result.symptom

@@ -50,7 +50,10 @@ class Tally:
         left_out: dict[str, str],
         not_compared: Sequence[str],
     ) -> Coverage:
-        """A setting is listed only if it was tried and never compared."""
+        """Returns what the sweep compared, and why it did not compare the rest.
+
+        A setting is listed only if it was tried and never compared.
+        """
         lacking = [*names, *(name for name in settings if name in self._reasons)]
         unknown = "no call of it was found that the release accepts"
         return Coverage(

@@ -23,7 +23,7 @@ from replicheck.support import digests, paths
 from replicheck.support.errors import MachineError
 from replicheck.support.grouping import grouped
 from replicheck.sweep import judging
-from replicheck.sweep.batch import Batch
+from replicheck.sweep.batch import SweepBatch
 from replicheck.sweep.judging import Result
 from replicheck.sweep.program import Listing, Program
 from replicheck.sweep.suite import Suite
@@ -68,12 +68,12 @@ class Workers:
 
     def screen(self, programs: Sequence[Program]) -> Iterator[tuple[Program, Result]]:
         """Runs each program once on one device and once on several."""
-        return self._results(self._shared_out(programs), with_controls=False)
+        return self._results(self._batches_of(programs), with_controls=False)
 
     def screen_until(
         self, programs: Iterator[Program], until: float
     ) -> Iterator[tuple[Program, Result]]:
-        """As `screen`, for as many of an endless supply as can start before that time."""
+        """Like `screen`, but takes programs from an endless supply until the time `until`."""
 
         def batches() -> Iterator[Sequence[Program]]:
             while time.time() < until:
@@ -82,13 +82,13 @@ class Workers:
         return self._results(batches(), with_controls=False, until=until)
 
     def confirm(self, suspects: dict[Program, Result]) -> Iterator[tuple[Program, Result]]:
-        """Runs each in a fresh process. Where values differ, it adds the runs that tell why."""
+        """Runs each failing program in a new process. Where values differ, it adds the controls."""
         by_need = grouped(suspects, lambda program: suspects[program].symptom == "differs")
         for with_controls, programs in by_need.items():
-            yield from self._results(self._shared_out(programs), with_controls, fresh=True)
+            yield from self._results(self._batches_of(programs), with_controls, fresh=True)
 
     def try_scripts(self, scripts: Sequence[str]) -> Iterator[tuple[str, tuple[int, str] | str]]:
-        """Runs each by itself. Yields it with its status and output, or why it could not run."""
+        """Runs stand-alone scripts. Yields each with its status and output, or with an error."""
 
         def work(script: str) -> tuple[str, tuple[int, str] | str]:
             try:
@@ -99,7 +99,7 @@ class Workers:
 
         return self._side_by_side(work, scripts)
 
-    def _shared_out(self, programs: Sequence[Program]) -> list[Sequence[Program]]:
+    def _batches_of(self, programs: Sequence[Program]) -> list[Sequence[Program]]:
         """Cuts the programs into batches, which get smaller so that the workers end together."""
         batches, start = [], 0
         while left := len(programs) - start:
@@ -137,13 +137,13 @@ class Workers:
     def _unless_idle(
         self, results: list[tuple[Program, Result]], outcome: Outcome
     ) -> list[tuple[Program, Result]]:
-        """Takes back each agreement of a batch in which a device never got work."""
+        """Turns each `agrees` into `blank` if one of the batch's devices never got work."""
         idle = machine_errors.idle_devices(self._cell(self._batch()), outcome)
         unproven = Result("blank", f"no work reached {', '.join(idle)}")
         return [(p, unproven if idle and r.status == "agrees" else r) for p, r in results]
 
     def _side_by_side(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """Takes an item only when a worker is free for it. Raises Stopped after a stop."""
+        """Runs `work` in threads, taking an item only when one is free. A stop raises Stopped."""
         waiting, running = iter(items), set[Future[R]]()
         with ThreadPoolExecutor(self._options.workers) as pool:
             try:
@@ -158,13 +158,13 @@ class Workers:
                 self._stop.set()
                 raise
 
-    def _batch(self, **job: Any) -> Batch:
-        return Batch(paths.PROBE / "_sweep", ("programs",), self._framework, **job)
+    def _batch(self, **job: Any) -> SweepBatch:
+        return SweepBatch(paths.PROBE / "_sweep", ("programs",), self._framework, **job)
 
-    def _cell(self, batch: Batch) -> Cell:
+    def _cell(self, batch: SweepBatch) -> Cell:
         return Cell(batch, "programs", self.stack, self._devices, self._options.device_kind)
 
-    def _execute(self, batch: Batch) -> tuple[dict[str, Any], Evidence]:
+    def _execute(self, batch: SweepBatch) -> tuple[dict[str, Any], Evidence]:
         """Returns the probe's answer and the cell's evidence, or raises MachineError."""
         cell = self._cell(batch)
         if shortage := self._options.gpu_shortage(cell):
@@ -185,6 +185,6 @@ class Workers:
 def _task(program: Program, with_controls: bool) -> dict[str, object]:
     return {
         "source": program.source(),
-        "alone": digests.of_data(program.alone.source()),
+        "alone": digests.of_data(program.on_one_device.source()),
         "runs": judging.runs_for(program, with_controls),
     }

@@ -2,7 +2,7 @@
 
 import pytest
 
-from replicheck.provision.projects.reference import Choice, parse
+from replicheck.provision.projects.reference import ExtrasAndGroups, parse
 from replicheck.support.errors import BadInput
 from teams import resolved
 
@@ -50,8 +50,10 @@ def test_a_link_is_followed_at_its_revision(history):
 def test_a_file_may_have_a_colon_or_brackets_in_its_name(history):
     history.write({"main:uv.lock": "", "r[gpu].txt": "", "a:b.txt": "colon"}).commit()
     assert parse("main:uv.lock").revision is None
-    assert parse("r[gpu].txt").choice == Choice()
-    assert parse("a:b.txt[GPU, group:Dev_Tools]").choice == Choice.of(["gpu"], ["dev-tools"])
+    assert parse("r[gpu].txt").choice == ExtrasAndGroups()
+    assert parse("a:b.txt[GPU, group:Dev_Tools]").choice == ExtrasAndGroups.of(
+        ["gpu"], ["dev-tools"]
+    )
     assert content("HEAD:a:b.txt") == "colon"
 
 

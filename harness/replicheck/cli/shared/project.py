@@ -10,7 +10,14 @@ from typing import TypeVar
 import typer
 
 from replicheck.catalog.catalog import Catalog
-from replicheck.catalog.settings import ENVIRONMENTS, FILE, TABLE, Project, Settings, find_project
+from replicheck.catalog.settings import (
+    ENVIRONMENTS,
+    FILE,
+    TABLE,
+    ConfiguredProject,
+    Settings,
+    find_project,
+)
 from replicheck.check.load import ScriptLoader
 from replicheck.check.script import Script
 from replicheck.check.script_options import ScriptOptions
@@ -40,7 +47,7 @@ class Choices:
         self._typed_in = Path.cwd()
         found = find_project(self._typed_in)
         self.has_settings = found is not None
-        self._project = found or Project(self._typed_in, Settings())
+        self._project = found or ConfiguredProject(self._typed_in, Settings())
         self.settings = self._project.settings
         if self._project.folder != self._typed_in:
             shown = os.path.relpath(self._project.folder / FILE)

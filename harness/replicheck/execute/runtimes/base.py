@@ -68,7 +68,7 @@ class Runtime(ABC):
         return build if build and build.is_for(cell.workload) else None
 
     def own_code(self, cell: Cell) -> str | None:
-        """A digest of the project's code that the cell may use without a listed read of it."""
+        """A digest of the project's own code that the cell may use without a listed read."""
         build = self._own_build(cell)
         return build.tree if build else None
 
@@ -126,7 +126,7 @@ class Runtime(ABC):
 
 
 def download_sizes(runtime: Runtime, stacks: Iterable[Stack]) -> dict[str, int]:
-    """For each stack that has yet to be built, the most that it downloads."""
+    """Returns the most bytes that each stack will download, for those that are not built."""
     return {s.name: size for s in stacks if (size := runtime.download_size(s)) is not None}
 
 

@@ -39,7 +39,7 @@ def _paths_of(workload: Workload) -> list[Path]:
 
 
 def own_package_mounts(folders: Sequence[Path], workload: Workload) -> list[Mount]:
-    """Mounts a project's packages as on the host, unless they are among a script's own paths."""
+    """Mounts a project's own packages at their host paths, unless a script's mounts cover them."""
     return [
         Mount(str(folder), str(folder), "bind", read_only=True)
         for folder in folders

@@ -98,7 +98,11 @@ class LocalRuntime(Runtime):
         return [*folders, build.folder] if (build := self._own_build(cell)) else folders
 
     def own_code(self, cell: Cell) -> str | None:
-        """Reads of the working tree are listed here, but for those of a fork server."""
+        """A digest of the built packages, since a local cell lists its reads of the working tree.
+
+        A fork server's reads are not listed, so if the framework may import the project's code, the
+        digest covers the whole tree.
+        """
         build = self._own_build(cell)
         if build and not build.underlies(cell.workload):
             return build.built
@@ -122,7 +126,7 @@ class LocalRuntime(Runtime):
     def _prepare_scratch(
         self, cell: Cell, scratch: Path, lease: Lease
     ) -> tuple[Path, dict[str, str]]:
-        """Puts the probe and its request there. Returns the cell's Python and its environment."""
+        """Puts the probe and its request in `scratch`. Returns the cell's Python and variables."""
         python = self._pythons[cell.stack.name]
         # Once installed, the probe lies in the host's site-packages, which a cell must not see.
         (scratch / "probe").mkdir()

@@ -1,1 +1,1 @@
-"""The host's side of a script's sandbox. The probe's `_sandbox/` is the other."""
+"""The host's side of a script's sandbox. The other side is the probe's `_sandbox/`."""

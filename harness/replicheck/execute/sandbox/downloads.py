@@ -16,10 +16,11 @@ _STAND_IN = "/./."  # how the target of a link begins that stands for a real fil
 
 
 def keep(created: Mapping[Path, Path], access: Access, training: Path) -> list[Path]:
-    """Returns what it has added. `created` has the private place of each new file or folder.
+    """Copies the script's finished downloads into the dataset caches, and returns their paths.
 
-    A download is what the script had finished when it made the file `training`. Anything later may
-    be a barely trained model, or may have been cut short.
+    `created` maps each new file or folder to its private copy. A download is a file that was
+    complete when training began, as the file `training` marks. A later one may be a barely trained
+    model, or may have been cut short.
     """
     if not training.exists():
         return []
@@ -32,7 +33,10 @@ def keep(created: Mapping[Path, Path], access: Access, training: Path) -> list[P
 
 
 def _in_caches(created: Mapping[Path, Path], access: Access) -> Iterator[tuple[Path, Path]]:
-    """A path that the script was given is no cache, even if it lies in one."""
+    """Yields the private and the real path of each new file or folder in a dataset cache.
+
+    A path that the script was given does not count, even if it lies in a cache.
+    """
     caches = {Path(os.path.realpath(cache)) for cache in access.dataset_caches}
     given = {Path(os.path.realpath(path)) for path in access.paths} - caches
     for real, private in created.items():

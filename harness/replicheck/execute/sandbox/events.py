@@ -74,7 +74,7 @@ class Log:
         )
 
     def _addresses(self) -> list[str]:
-        """The names that it looked up stand for the name server that it could not ask."""
+        """Returns the blocked addresses, with looked-up host names in place of a name server."""
         servers = [address for address in self.blocked if address.endswith(":53")]
         others = [address for address in self.blocked if address not in servers]
         names = list(filter(_is_another_hosts, self.looked_up)) if self.blocked else []

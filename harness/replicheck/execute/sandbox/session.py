@@ -1,4 +1,4 @@
-"""Asks the probe for a sandbox, and adds what became of it to the cell's outcome."""
+"""Asks the probe for a sandbox, and adds the sandbox's report to the cell's outcome."""
 
 import contextlib
 import json
@@ -20,8 +20,8 @@ _PLAN = "sandbox.json"
 _CANARY_TEXT = "A script must not be able to change this file.\n"
 
 
-class Sandbox:
-    """That of one execution. `sandbox_for` makes it."""
+class CellSandbox:
+    """The sandbox of one execution of a cell. `sandbox_for` makes it."""
 
     def __init__(self, access: Access, scratch: Path, canary: Path | None) -> None:
         self._access = access
@@ -55,11 +55,11 @@ class Sandbox:
 
 
 @contextlib.contextmanager
-def sandbox_for(cell: Cell, scratch: Path, is_in_container: bool) -> Iterator[Sandbox | None]:
+def sandbox_for(cell: Cell, scratch: Path, is_in_container: bool) -> Iterator[CellSandbox | None]:
     """Writes the probe's `Plan`, unless the workload needs no sandbox or the user wants none."""
     access, shared = cell.workload.access, cell.workload.shared_folder
     if not (access and access.has_sandbox):
-        yield Sandbox(access, scratch, None) if access else None
+        yield CellSandbox(access, scratch, None) if access else None
         return
     if cell.needs_gpus:
         _make_gpu_devices()
@@ -84,17 +84,17 @@ def sandbox_for(cell: Cell, scratch: Path, is_in_container: bool) -> Iterator[Sa
             "caches": [str(path) for path in access.dataset_caches],
         }
         (scratch / _PLAN).write_text(json.dumps(plan))
-        yield Sandbox(access, scratch, canary)
+        yield CellSandbox(access, scratch, canary)
 
 
 def canary_folder(scratch: Path) -> Path | None:
-    """The folder that a container needs, mounted as the user's files are, to prove its sandbox."""
+    """Returns a folder to mount like the user's files, on which a container tests its sandbox."""
     plan = scratch / _PLAN
     return Path(json.loads(plan.read_bytes())["canary"]).parent if plan.exists() else None
 
 
 def _make_gpu_devices() -> None:
-    """CUDA would have a setuid program make them at its first use, and a sandbox runs none."""
+    """Makes CUDA's device files now: that takes a setuid program, which a sandbox cannot run."""
     if not os.path.exists("/dev/nvidia-uvm") and (program := shutil.which("nvidia-modprobe")):
         subprocess.run(
             [program, "--unified-memory", "--create-nvidia-device-file=0"],

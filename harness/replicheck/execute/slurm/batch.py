@@ -48,8 +48,8 @@ class Resources:
     excluded_nodes: Sequence[str] = ()
 
 
-class Batch:
-    """Jobs under one name, by which to list and cancel them. Their files are in `folder`."""
+class JobGroup:
+    """Slurm jobs that share a name, by which to list and cancel them. `folder` has their files."""
 
     def __init__(self, folder: Path, stop: threading.Event) -> None:
         if not shutil.which("sbatch"):

@@ -1,4 +1,4 @@
-"""What a Slurm job does on its node: one execution of one cell. The sender judges it."""
+"""Executes one cell on a Slurm node. The host that submitted the job judges it."""
 
 import contextlib
 import dataclasses

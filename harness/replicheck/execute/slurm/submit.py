@@ -10,7 +10,7 @@ from pathlib import Path
 from replicheck.execute.cell_files import LOG, OUTCOME, VALUES, write_error, write_outcome
 from replicheck.execute.options import RunOptions
 from replicheck.execute.slurm import job, shared_files, survey
-from replicheck.execute.slurm.batch import Batch, NoResult, Resources
+from replicheck.execute.slurm.batch import JobGroup, NoResult, Resources
 from replicheck.execute.slurm.job import JobResult
 from replicheck.execute.watch import STARTUP_LIMIT
 from replicheck.model.cell import Cell
@@ -24,7 +24,7 @@ class SlurmQueue:
     """Submits one run's cells as jobs."""
 
     def __init__(self, run_folder: Path, options: RunOptions, stop: threading.Event) -> None:
-        self._batch = Batch(run_folder, stop)
+        self._batch = JobGroup(run_folder, stop)
         self._run_folder = run_folder
         self._options = _with_secrets_exported(options)
         self._stop = stop

@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from replicheck.execute.slurm import nodes
-from replicheck.execute.slurm.batch import Batch, NoResult, Resources
+from replicheck.execute.slurm.batch import JobGroup, NoResult, Resources
 from replicheck.execute.slurm.nodes import NodeGroup
 from replicheck.gpus import compatibility
 from replicheck.gpus.inventory import Inventory, read_inventory
@@ -89,10 +89,10 @@ def _ask_nodes(out: Path) -> Survey:
     except OSError as error:
         raise BadInput(f"--out: cannot write to {shared}: {error.strerror}") from None
     with scratch as folder, stop_on_signals() as stop:
-        return _collect(groups, Batch(Path(folder), stop), stop)
+        return _collect(groups, JobGroup(Path(folder), stop), stop)
 
 
-def _collect(groups: list[NodeGroup], batch: Batch, stop: threading.Event) -> Survey:
+def _collect(groups: list[NodeGroup], batch: JobGroup, stop: threading.Event) -> Survey:
     def ask(group: NodeGroup) -> Inventory:
         resources = Resources(
             _MINUTES, _MEGABYTES, gres=f"{group.gres}:1", excluded_nodes=group.others

@@ -51,13 +51,13 @@ def prune_old_latest(client: DockerClient, current: str) -> None:
 
 
 def _stack_and_kind(name: str) -> tuple[str, str]:
-    """Reads them back from `images.image_name`."""
+    """Returns the stack's name and the device kind in a name that `images.image_name` made."""
     stack, _, kind = name.partition(":")[2].rpartition("-")[0].rpartition("-")
     return stack, kind
 
 
 def _named(client: DockerClient, start: str) -> dict[str, Image]:
-    """Returns the images whose name starts so, by name. A user may have given one further names."""
+    """Returns the images with a tag that begins with `start`, by tag. An image may have several."""
     found = client.images.list(name=start.partition(":")[0])
     return {tag: image for image in found for tag in image.tags if tag.startswith(start)}
 

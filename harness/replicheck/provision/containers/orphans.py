@@ -43,7 +43,7 @@ class Owner:
         return " ".join(astuple(self))
 
     def is_known_dead(self, to: "Owner") -> bool:
-        """Whether the process `to` can tell that this one has ended. If it cannot, False."""
+        """Whether the process `to` can tell for certain that this owner has ended."""
         if self.boot != to.boot:
             return self.host == to.host
         if self.namespace != to.namespace:

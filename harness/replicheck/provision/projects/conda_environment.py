@@ -10,10 +10,10 @@ import yaml
 from replicheck.model.lock import CondaFile, Project
 from replicheck.model.stack import host_platform
 from replicheck.provision import credentials, locking
-from replicheck.provision.projects.contents import Contents
+from replicheck.provision.projects.contents import LockBuilder
 from replicheck.provision.projects.pyproject import read_text
-from replicheck.provision.projects.reader import Reading
-from replicheck.provision.projects.reference import Choice
+from replicheck.provision.projects.reader import ReaderContext
+from replicheck.provision.projects.reference import ExtrasAndGroups
 from replicheck.provision.projects.requirements import Requirements
 from replicheck.support.errors import BadInput
 
@@ -29,8 +29,8 @@ def spec_name(spec: str) -> str:
 class CondaEnvironment(Requirements):
     kind = "conda"
 
-    def __init__(self, path: Path, reading: Reading) -> None:
-        super().__init__(path, reading)
+    def __init__(self, path: Path, context: ReaderContext) -> None:
+        super().__init__(path, context)
         self.starts = [path.parent]  # where conda runs pip
         document = _load(self.copy)
         self._specs: list[str] = []
@@ -49,10 +49,10 @@ class CondaEnvironment(Requirements):
             names = ", ".join(map(str, variables))
             self.notes.append(f"its variables are not set ({names}); give a script them with --env")
 
-    def read(self, choice: Choice) -> Contents:
+    def read(self, choice: ExtrasAndGroups) -> LockBuilder:
         section = self.path.with_name(f"{self.path.name}.pip.txt")
         file = self.follow(section, "\n".join(self._pip))
-        return self.solve(Contents(self._solve_conda(), self.files, self.sources), file)
+        return self.solve(LockBuilder(self._solve_conda(), self.files, self.sources), file)
 
     def _solve_conda(self) -> tuple[CondaFile, ...]:
         specs = [re.sub(r"^defaults::", f"{_DEFAULTS}::", spec) for spec in self._specs]
@@ -66,8 +66,8 @@ class CondaEnvironment(Requirements):
         ]
         # Each attempt is a list of requirements, and one of channels.
         others = [spec for spec in specs if spec_name(spec) != "python"]
-        if self.reading.python:
-            requirements = [[*others, f"python={self.reading.python}"]]
+        if self.context.python:
+            requirements = [[*others, f"python={self.context.python}"]]
         elif others == specs:
             requirements = [[*specs, f"python={self.python_versions()[0]}"], [*specs, "python"]]
         else:
@@ -81,7 +81,7 @@ class CondaEnvironment(Requirements):
             for wanted in requirements:
                 try:
                     with locking.solver_errors():
-                        kind, stop = self.reading.device_kind, self.reading.stop
+                        kind, stop = self.context.device_kind, self.context.stop
                         files = locking.solve_conda(
                             wanted, host_platform(), stop, channels=tried, host=kind
                         )

@@ -35,7 +35,7 @@ from replicheck.support import digests
 from replicheck.support.errors import BadInput
 from replicheck.support.paths import display_path
 
-Entry = dict[str, Any]  # one of the `packages` of a pylock.toml
+PylockEntry = dict[str, Any]  # one of the `packages` of a pylock.toml
 
 # How the public index lays out its files, as do the mirrors that copy it.
 _PUBLIC_FILE = re.compile(r"/packages/[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60}/[^/]+$")
@@ -53,7 +53,7 @@ def local_path(url: str, folder: Path) -> Path:
     return folder / (unquote(urlsplit(url).path) if url.startswith("file:") else url)
 
 
-def fitting_files(entry: Entry, target: Target) -> list[Entry]:
+def fitting_files(entry: PylockEntry, target: Target) -> list[PylockEntry]:
     """Returns a package's wheels for the target, the best first, or else its source release."""
     if "archive" in entry:
         return [entry["archive"]]
@@ -64,7 +64,7 @@ def fitting_files(entry: Entry, target: Target) -> list[Entry]:
     return [entry["sdist"]] if "sdist" in entry else []
 
 
-def wheels_for_other_pythons(entries: Iterable[Entry], target: Target) -> list[str]:
+def wheels_for_other_pythons(entries: Iterable[PylockEntry], target: Target) -> list[str]:
     """Returns the packages that have wheels for this machine, but none for this Python."""
     platforms, own = {tag.platform for tag in target.tags} - {"any"}, set(target.tags)
     names = []
@@ -75,24 +75,24 @@ def wheels_for_other_pythons(entries: Iterable[Entry], target: Target) -> list[s
     return names
 
 
-def _tags(wheel: Entry) -> frozenset[Tag]:
+def _tags(wheel: PylockEntry) -> frozenset[Tag]:
     with contextlib.suppress(InvalidWheelFilename):
         return parse_wheel_filename(_file_name(wheel))[3]
     return frozenset()
 
 
-def _file_name(file: Entry) -> str:
+def _file_name(file: PylockEntry) -> str:
     name = file.get("name") or locking.file_name(file.get("url") or file["path"])
     return re.sub(r"[^A-Za-z0-9_.+!-]|^[.+!-]|^$", "_", name)
 
 
-class Contents:
-    """The packages of one environment, as they are gathered."""
+class LockBuilder:
+    """Collects the packages of one environment, and makes a lock of them."""
 
     def __init__(
         self, conda: tuple[CondaFile, ...], files: Snapshot, known: Collection[Source] = ()
     ) -> None:
-        """`known` are the project's sources, which a package names by their URL alone."""
+        """`known` are the sources that the project declares; a package names one by its URL."""
         self.conda = conda
         self.target = target_of(conda)
         self.from_conda: Mapping[str, str] = {}
@@ -103,7 +103,7 @@ class Contents:
         self._files = files
         self._known = {source.url.rstrip("/"): source for source in known}
 
-    def add(self, entries: Iterable[Entry], folder: Path) -> list[Entry]:
+    def add(self, entries: Iterable[PylockEntry], folder: Path) -> list[PylockEntry]:
         """Adds packages whose paths start at `folder`. Returns those without version or SHA-256."""
         incomplete = []
         for entry in entries:
@@ -117,7 +117,7 @@ class Contents:
         return incomplete
 
     def add_own(self, name: str, folder: Path, editable: bool) -> None:
-        """Adds the package that the working tree has in a folder, whatever it was called."""
+        """Adds the package in a folder of the working tree, under the name that it has now."""
         if not ((folder / NAME).is_file() or (folder / "setup.py").is_file()):
             gone = f"{name} is in {display_path(folder)}, where the working tree has no package"
             if not self._files.revision:
@@ -139,7 +139,7 @@ class Contents:
         if today.is_package and (today.names_backend or not needs_backend):
             self.add_own(today.name or "project", folder, editable=True)
 
-    def git_url(self, place: Entry, folder: Path) -> str:
+    def git_url(self, place: PylockEntry, folder: Path) -> str:
         url = place.get("url") or place["path"]
         if like_scp := re.fullmatch(r"([\w.-]+@[\w.-]+):/?(.*)", url):
             return f"ssh://{like_scp[1]}/{like_scp[2]}"
@@ -147,7 +147,7 @@ class Contents:
             return self._files.original(local_path(url, folder)).as_uri()
         return credentials.public(url.removeprefix("git+"))
 
-    def _add_git(self, entry: Entry, folder: Path) -> bool:
+    def _add_git(self, entry: PylockEntry, folder: Path) -> bool:
         name, place = canonicalize_name(entry["name"]), entry["vcs"]
         if place["type"] != "git":
             raise BadInput(f"{name} comes from {place['type']}, and uv installs only from git")
@@ -161,7 +161,7 @@ class Contents:
             )
         return "version" in entry
 
-    def _add_release(self, entry: Entry, folder: Path) -> bool:
+    def _add_release(self, entry: PylockEntry, folder: Path) -> bool:
         name, files = canonicalize_name(entry["name"]), fitting_files(entry, self.target)
         if not files:
             if entry.get("wheels"):
@@ -188,7 +188,7 @@ class Contents:
         )
         return True
 
-    def source(self, entry: Entry, file: Entry) -> Source | None:
+    def source(self, entry: PylockEntry, file: PylockEntry) -> Source | None:
         """Returns where one of a package's files is to be fetched."""
         url, folder = file.get("url"), file.get("subdirectory")
         if is_local(url) if url else "path" in file:
@@ -202,10 +202,10 @@ class Contents:
             kind="file", url=credentials.public(url.partition("#")[0]), subdirectory=folder
         )
 
-    def keep(self, file: Entry, folder: Path) -> Entry:
-        """Copies a file of the project into the cache. Returns it with its hash and its place."""
+    def keep(self, file: PylockEntry, folder: Path) -> PylockEntry:
+        """Copies a package file of the project into the cache. Returns its new URL and its hash."""
         original = self._files.original(local_path(file.get("url") or file["path"], folder))
-        copy = self._files.add_file(original, or_today=True)
+        copy = self._files.add_file(original, or_working_tree=True)
         if not copy:
             raise BadInput(f"{display_path(original)}: no such file")
         found = digests.of_file(str(copy))

@@ -16,8 +16,8 @@ from replicheck.provision.projects.poetry_lock import PoetryLock
 from replicheck.provision.projects.pylock import PylockFile
 from replicheck.provision.projects.pyproject import Pyproject, read_toml, table
 from replicheck.provision.projects.pythons import Pythons
-from replicheck.provision.projects.reader import Reader, Reading, folders_upwards
-from replicheck.provision.projects.reference import Choice, ProjectFile
+from replicheck.provision.projects.reader import EnvironmentReader, ReaderContext, folders_upwards
+from replicheck.provision.projects.reference import ExtrasAndGroups, ProjectFile
 from replicheck.provision.projects.requirements import Requirements
 from replicheck.provision.projects.snapshot import snapshot
 from replicheck.provision.projects.unlocked_project import UnlockedProject
@@ -31,21 +31,22 @@ _OTHER_TOOLS = ("Pipfile", "Pipfile.lock", "pdm.lock", "pixi.lock", "pixi.toml",
 
 def read_stack(
     file: ProjectFile,
-    wished: Choice,
+    optional: ExtrasAndGroups,
     python: str | None,
     device_kind: DeviceKind,
     catalog: Catalog,
     stop: threading.Event,
-) -> tuple[Stack, Choice]:
+) -> tuple[Stack, ExtrasAndGroups]:
     """Returns the file's stack, and all the extras and groups that the file offers.
 
-    It must have those that its reference names. Of the `wished` ones, it gets those that it has.
+    The extras and groups that its reference names must exist. The `optional` ones are installed if
+    they do.
     """
     with snapshot(file.revision) as files:
         try:
-            reading = Reading(files, Pythons(catalog, stop), python, device_kind, stop)
-            reader = _reader(file.path, reading)
-            return _stack(file, reader, wished), reader.offered
+            context = ReaderContext(files, Pythons(catalog, stop), python, device_kind, stop)
+            reader = _reader(file.path, context)
+            return _stack(file, reader, optional), reader.offered
         except ValidationError as error:
             raise BadInput(f"{file.label}: {credentials.hidden(first_problem(error))}") from None
         except (BadInput, MachineError, OSError) as error:
@@ -55,13 +56,13 @@ def read_stack(
             raise (BadInput if is_input else MachineError)(message) from None
 
 
-def _stack(file: ProjectFile, reader: Reader, wished: Choice) -> Stack:
+def _stack(file: ProjectFile, reader: EnvironmentReader, optional: ExtrasAndGroups) -> Stack:
     for kind, name, valid in file.choice.not_in(reader.offered):
         raise BadInput(unknown_name(kind, name, valid))
-    choice = file.choice | (wished & reader.offered)
+    choice = file.choice | (optional & reader.offered)
     notes = [
         f'has no {kind} "{name}", and is installed without it'
-        for kind, name, _ in wished.not_in(reader.offered)
+        for kind, name, _ in optional.not_in(reader.offered)
     ]
     found = reader.read(choice)
 
@@ -72,19 +73,20 @@ def _stack(file: ProjectFile, reader: Reader, wished: Choice) -> Stack:
             f"{file.label}{choice}",
             packages=lock.packages,
             lock=lock,
-            python_flag=reader.reading.python,
+            python_flag=reader.context.python,
             notes=(*notes, *reader.notes, *found.notes),
         )
 
     if isinstance(reader, PoetryLock | PylockFile | UvLock) and prefix.needs_building(stack()):
-        solving.add_sizes(found, reader.reading.stop)
+        solving.add_sizes(found, reader.context.stop)
     return stack()
 
 
-def _plain_if_possible(lock: Lock, reader: Reader) -> Lock:
-    """A requirements file of wheels from the index needs nothing that a built-in lock lacks.
+def _plain_if_possible(lock: Lock, reader: EnvironmentReader) -> Lock:
+    """Drops the project's settings from the lock of a requirements file that needs none.
 
-    So it has the same digest as a stack.toml with those releases.
+    That is one with only wheels from the default index. Its lock then has the same digest as a
+    stack.toml with those releases.
     """
     is_wheel = (name.endswith(".whl") and not r.source for r in lock.pypi for name in r.files)
     if reader.kind == Requirements.kind and lock.project == Project() and all(is_wheel):
@@ -92,43 +94,43 @@ def _plain_if_possible(lock: Lock, reader: Reader) -> Lock:
     return lock
 
 
-def _reader(path: Path, reading: Reading) -> Reader:
+def _reader(path: Path, context: ReaderContext) -> EnvironmentReader:
     name = path.name
     if name in _OTHER_TOOLS:
         raise BadInput(
             "is not a format that replicheck reads; export a pylock.toml or a requirements file"
         )
     if name == pyproject.NAME:
-        return _of_project(path, reading)
+        return _of_project(path, context)
     if path.suffix in (".yml", ".yaml"):
-        return CondaEnvironment(path, reading)
+        return CondaEnvironment(path, context)
     if path.suffix == ".toml":
-        return PylockFile(path, reading)
+        return PylockFile(path, context)
     if name.endswith("uv.lock"):
-        return UvLock(path, reading)
+        return UvLock(path, context)
     if name.endswith("poetry.lock"):
-        return PoetryLock(path, reading)
-    return Requirements(path, reading)
+        return PoetryLock(path, context)
+    return Requirements(path, context)
 
 
-def _of_project(path: Path, reading: Reading) -> Reader:
-    """A pyproject.toml stands for its lock if it has one, as it does for the project's tool."""
-    files = reading.files
+def _of_project(path: Path, context: ReaderContext) -> EnvironmentReader:
+    """Returns the reader for a pyproject.toml: that of its lock file, if it has one."""
+    files = context.files
     files.add_file(path)
     project = Pyproject.of(files.copy_of(path.parent))
     is_poetry = bool(
         project.poetry.keys() & {"dependencies", "group", "dev-dependencies", "source"}
     )
     names = ("poetry.lock", "uv.lock") if is_poetry else ("uv.lock", "poetry.lock")
-    reader: Reader | None = None
+    reader: EnvironmentReader | None = None
     for name in (*names, "pylock.toml"):
         if not reader and files.add_file(path.with_name(name)):
-            reader = _reader(path.with_name(name), reading)
+            reader = _reader(path.with_name(name), context)
     for folder in list(folders_upwards(path.parent))[1:]:
         lock = None if reader else files.add_file(folder / "uv.lock")
         if lock and project.name in table(read_toml(lock), "manifest").get("members", ()):
-            reader = UvLock(folder / "uv.lock", reading, member=project.name)
+            reader = UvLock(folder / "uv.lock", context, member=project.name)
     if reader:
         reader.notes.append(f"its versions are those of {display_path(reader.path)}")
         return reader
-    return PoetryLock(path, reading) if is_poetry else UnlockedProject(path, reading)
+    return PoetryLock(path, context) if is_poetry else UnlockedProject(path, context)

@@ -119,7 +119,7 @@ class Revision:
         return _line(self.root, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
 
     def lend_history(self, copy: Path) -> None:
-        """Makes a copy of the files a repository at this commit, for versions that come from tags.
+        """Turns a copy of the files into a repository at this commit, so a build sees the tags.
 
         It reads the user's objects, and has its own index and references.
         """

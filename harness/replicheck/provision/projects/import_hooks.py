@@ -12,7 +12,7 @@ from typing import Any, Optional, Sequence
 _GENERATED = os.path.normpath(os.path.join(__file__, "../../../../generated"))
 
 
-class _Finder:
+class _GeneratedModuleFinder:
     """Finds the modules that a build wrote, such as `_version.py` or a C extension.
 
     The working tree lacks them, or has those of another build.
@@ -35,7 +35,7 @@ class _Finder:
 
 def find_generated_modules() -> None:
     if os.path.isdir(_GENERATED):
-        sys.meta_path.insert(0, _Finder)
+        sys.meta_path.insert(0, _GeneratedModuleFinder)
 
 
 def search_working_tree_last() -> None:

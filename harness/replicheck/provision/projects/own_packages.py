@@ -44,17 +44,17 @@ class OwnBuild:
 
     @property
     def roots(self) -> list[Path]:
-        """The folders of the user's from which they may import."""
+        """The user's folders from which these packages may import."""
         found = {git.root_of(Path(own.folder)) or Path(own.folder) for own in self.lock.own}
         return sorted(path for path in found if found.isdisjoint(path.parents))
 
     def underlies(self, workload: Workload) -> bool:
-        """Whether the workload's framework is one of them, or may import one."""
+        """Whether the workload's framework is one of these packages, or may import one."""
         needed = {*workload.requires, *(workload.framework.packages if workload.framework else ())}
         return self.are_required or any(package_name(own.name) in needed for own in self.lock.own)
 
     def is_for(self, workload: Workload) -> bool:
-        """Whether its cells get them. A built-in case does only if its framework needs them."""
+        """Whether the workload gets these packages. A built-in case does only for its framework."""
         return self.underlies(workload) or not workload.folder.is_relative_to(
             paths.BUILT_IN / "cases"
         )
@@ -88,7 +88,7 @@ def use_own_build(stack: Stack, stop: threading.Event) -> Iterator[OwnBuild]:
 
 
 def remove_unused(pattern: str = "*") -> None:
-    """Removes the builds with such names that no live run holds."""
+    """Removes the builds that match the pattern, unless a live run uses them."""
     for folder in builds().glob(pattern):
         owner = folder.with_name(folder.name.split(prefix.DRAFT)[0])
         with contextlib.suppress(BlockingIOError), prefix.in_use(owner, alone=True):
@@ -172,7 +172,10 @@ def _modules(folder: Path) -> dict[Path, int]:
 def _point_at_working_tree(
     draft: Path, files: Snapshot, generated: list[Path], python: Path
 ) -> None:
-    """Replaces the copy's paths, and keeps what the build wrote there, such as `_version.py`."""
+    """Makes the installed packages import from the working tree, and not from its copy.
+
+    It also keeps the modules that the build generated in the copy, such as `_version.py`.
+    """
     (site,) = {path.resolve() for path in draft.glob(_SITE)}
     for path in site.glob("*.dist-info/*"):
         if path.name in ("uv_cache.json", "uv_build.json"):  # they date the build
@@ -207,7 +210,7 @@ def _point_at_working_tree(
 
 
 def _add_hooks(draft: Path, lock: Lock) -> None:
-    """Python imports `usercustomize` from the user site, once it has read all .pth files."""
+    """Installs import_hooks.py as `usercustomize`, which Python imports after all .pth files."""
     calls = ["find_generated_modules()"]
     if {own.name for own in lock.own}.isdisjoint(package_name(file.name) for file in lock.conda):
         calls.append("search_working_tree_last()")  # or conda's release would take its place

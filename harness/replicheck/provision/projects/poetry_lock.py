@@ -13,11 +13,11 @@ from packaging.specifiers import SpecifierSet
 from replicheck.model.lock import Project
 from replicheck.provision import credentials, installers, locking, prefix
 from replicheck.provision.projects import pyproject
-from replicheck.provision.projects.contents import Contents, Entry, source_of
+from replicheck.provision.projects.contents import LockBuilder, PylockEntry, source_of
 from replicheck.provision.projects.pyproject import read_toml, table
 from replicheck.provision.projects.pythons import Target
-from replicheck.provision.projects.reader import LockReader, Reading
-from replicheck.provision.projects.reference import Choice
+from replicheck.provision.projects.reader import LockReader, ReaderContext
+from replicheck.provision.projects.reference import ExtrasAndGroups
 from replicheck.provision.projects.snapshot import write
 from replicheck.support.cancellation import file_lock
 from replicheck.support.errors import BadInput
@@ -30,14 +30,14 @@ _LOCK = "poetry.lock"
 class PoetryLock(LockReader):
     kind = "poetry"
 
-    def __init__(self, path: Path, reading: Reading) -> None:
-        super().__init__(path, reading)
+    def __init__(self, path: Path, context: ReaderContext) -> None:
+        super().__init__(path, context)
         self.files.add_folder(path.parent, pyproject.SETTINGS)
         if not self.files.add_file(path.with_name(pyproject.NAME)):
             raise BadInput(
                 f"Poetry reads it only with the {pyproject.NAME} beside it, which is missing"
             )
-        self.files.add_file(path.with_name("poetry.toml"), or_today=True)
+        self.files.add_file(path.with_name("poetry.toml"), or_working_tree=True)
         pyproject.make_readable(self.copy.parent, self.files)
         was_rewritten = self._renew_sources()
         has_lock = path.name != pyproject.NAME
@@ -51,7 +51,7 @@ class PoetryLock(LockReader):
             else:
                 self.files.add_package(folder)
         described = self._ask("describe" if has_lock else "lock")
-        self.offered = Choice.of(described["extras"], described["groups"])
+        self.offered = ExtrasAndGroups.of(described["extras"], described["groups"])
         self._pythons: list[str] = described["pythons"]
         self._python_range: str = described["python_range"]
         self._read_sources(described["sources"])
@@ -99,17 +99,17 @@ class PoetryLock(LockReader):
         patches = [v for v in self._pythons if v.startswith(f"{version}.")] or [version]
         return SpecifierSet(f">={patches[0]},<={patches[-1]}")
 
-    def select(self, choice: Choice, target: Target) -> list[Entry]:
+    def select(self, choice: ExtrasAndGroups, target: Target) -> list[PylockEntry]:
         chosen = {"extras": sorted(choice.extras), "groups": sorted(choice.groups)}
         return list(self._ask("select", markers=target.markers, **chosen))
 
-    def read(self, choice: Choice) -> Contents:
+    def read(self, choice: ExtrasAndGroups) -> LockBuilder:
         found = super().read(choice)
         found.set_root(self.path.parent)
         return found
 
     def _ask(self, action: str, **request: object) -> Any:
-        stop = self.reading.stop
+        stop = self.context.stop
         variables = {"POETRY_CACHE_DIR": str(installers.downloads() / "poetry")}
         with prefix.in_use(installers.downloads()), tempfile.NamedTemporaryFile() as answer:
             request |= {"folder": str(self.copy.parent), "answer": answer.name}

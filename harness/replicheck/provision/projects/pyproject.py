@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from replicheck.provision import credentials
 from replicheck.provision.projects import snapshot
 from replicheck.provision.projects.pyproject_shape import Shape
-from replicheck.provision.projects.reference import Choice
+from replicheck.provision.projects.reference import ExtrasAndGroups
 from replicheck.support.errors import BadInput
 from replicheck.support.tomlfile import first_problem
 
@@ -91,11 +91,11 @@ class Pyproject:
         return self.project.get("version") or self.poetry.get("version")
 
     @property
-    def offered(self) -> Choice:
+    def offered(self) -> ExtrasAndGroups:
         groups = [*table(self.document, "dependency-groups")]
         if "dev-dependencies" in self.uv:
             groups.append("dev")
-        return Choice.of(table(self.project, "optional-dependencies"), groups)
+        return ExtrasAndGroups.of(table(self.project, "optional-dependencies"), groups)
 
     @property
     def _backend(self) -> str:
@@ -134,7 +134,7 @@ class Pyproject:
 
 
 def make_readable(folder: Path, files: snapshot.Snapshot) -> None:
-    """Rewrites the copied settings in and above a folder: as UTF-8, and for any tool's release."""
+    """Rewrites the copied settings in and above a folder as UTF-8, without pins on the tools."""
     demands: dict[str, list[tuple[str, ...]]] = {
         NAME: [("tool", "uv", "required-version"), ("tool", "poetry", "requires-poetry")],
         "uv.toml": [("required-version",)],
@@ -164,7 +164,7 @@ def path_dependencies(copy: Path, files: snapshot.Snapshot) -> Iterator[Path]:
         for source in alternatives:
             if isinstance(source, dict) and "path" in source:
                 original = files.original(copy / source["path"])
-                if not files.add_file(original, or_today=True) and original.is_dir():
+                if not files.add_file(original, or_working_tree=True) and original.is_dir():
                     yield original
 
 

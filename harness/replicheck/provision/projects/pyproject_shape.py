@@ -1,4 +1,4 @@
-"""The types of those keys of a pyproject.toml that replicheck reads before any tool has."""
+"""Validates the keys of a pyproject.toml that replicheck reads before uv or Poetry has seen it."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ class _Poetry(_Part):
     source: list[dict[str, Any]] = Field([])
 
 
-class _Tools(_Part):
+class _ToolTables(_Part):
     uv: _Uv
     poetry: _Poetry
 
@@ -43,4 +43,4 @@ class _Metadata(_Part):
 class Shape(_Part):
     project: _Metadata | None = None
     dependency_groups: dict[str, list[Any]] = Field({})
-    tool: _Tools
+    tool: _ToolTables

@@ -1,4 +1,4 @@
-"""Chooses the interpreter for a project, and says what fits it."""
+"""Chooses the Python interpreter for a project, and says which wheels and markers fit it."""
 
 import contextlib
 import functools
@@ -62,7 +62,7 @@ class Target:
 
     @functools.cached_property
     def portable_tags(self) -> list[Tag]:
-        """Those of them that do not need a newer glibc than a built-in stack does."""
+        """The tags that need no newer glibc than a built-in stack does, the best first."""
 
         def is_portable(tag: Tag) -> bool:
             glibc = re.fullmatch(rf"manylinux_2_(\d+)_{platform.machine()}", tag.platform)
@@ -87,7 +87,7 @@ def pinned(file: Path) -> str | None:
 
 
 class Pythons:
-    """Solves interpreters: each once, so that every stack of one version has the same files."""
+    """Solves each Python version once, so that all its stacks have the same interpreter files."""
 
     def __init__(self, catalog: Catalog, stop: threading.Event) -> None:
         self._newest = catalog.stack_folder("jax", "--python")

@@ -15,17 +15,17 @@ from replicheck.model.expectation import DeviceKind
 from replicheck.model.lock import CondaFile, Project, Source
 from replicheck.provision.locking import Unsolvable
 from replicheck.provision.projects import contents, pythons, solving
-from replicheck.provision.projects.contents import Contents, Entry, local_path, source_of
+from replicheck.provision.projects.contents import LockBuilder, PylockEntry, local_path, source_of
 from replicheck.provision.projects.pyproject import NAME, Pyproject, is_local
 from replicheck.provision.projects.pythons import Pythons, Target
-from replicheck.provision.projects.reference import Choice
+from replicheck.provision.projects.reference import ExtrasAndGroups
 from replicheck.provision.projects.snapshot import Snapshot
 from replicheck.support.errors import BadInput
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What a reader works with."""
+class ReaderContext:
+    """The files, the interpreters and the flags that every reader needs."""
 
     files: Snapshot
     pythons: Pythons
@@ -34,25 +34,25 @@ class Reading:
     stop: threading.Event
 
 
-class Reader(ABC):
-    """Reads one file. Making it finds out what the file offers; `read` then selects from that."""
+class EnvironmentReader(ABC):
+    """Reads one environment file. `__init__` finds its extras and groups, `read` its packages."""
 
     kind: ClassVar[str]  # the start of its stacks' names
 
-    def __init__(self, path: Path, reading: Reading) -> None:
+    def __init__(self, path: Path, context: ReaderContext) -> None:
         """`path` is the file's place in the working tree."""
         self.path = path
-        self.reading = reading
-        self.files = reading.files
+        self.context = context
+        self.files = context.files
         self.copy = self.files.add_file(path) or self.files.copy_of(path)
-        self.offered = Choice()
+        self.offered = ExtrasAndGroups()
         self.requires_python = SpecifierSet()
         self.sources: list[Source] = []  # all that the project names
         self.settings = Project()
         self.notes: list[str] = []
 
     @abstractmethod
-    def read(self, choice: Choice) -> Contents:
+    def read(self, choice: ExtrasAndGroups) -> LockBuilder:
         """Returns the packages for this machine, or raises BadInput or Unsolvable."""
 
     def require_python(self, text: object) -> None:
@@ -63,11 +63,11 @@ class Reader(ABC):
 
     def python_versions(self) -> list[str]:
         """Returns the version that the user or the project names, or else all that it allows."""
-        if self.reading.python:
-            return [self.reading.python]
+        if self.context.python:
+            return [self.context.python]
         for folder in folders_upwards(self.path.parent):
             if file := self.files.add_file(
-                folder / ".python-version", or_today=self._is_ignored(folder)
+                folder / ".python-version", or_working_tree=self._is_ignored(folder)
             ):
                 if version := pythons.pinned(file):
                     return [version]
@@ -75,23 +75,23 @@ class Reader(ABC):
                     "its .python-version names no version of CPython, and is not used"
                 )
                 break
-        allowed = list(self.reading.pythons.allowed(self.requires_python))
+        allowed = list(self.context.pythons.allowed(self.requires_python))
         if not allowed:
             raise BadInput(f"it needs Python {self.requires_python}; choose one with --python")
         return allowed
 
     def _is_ignored(self, folder: Path) -> bool:
-        """Whether `.python-version` is the user's own and in no commit, and so holds for all."""
+        """Whether `.python-version` is untracked, and so applies to every revision."""
         return bool(
             self.files.revision and self.files.revision.is_untracked(folder / ".python-version")
         )
 
     def interpreter(self, version: str) -> tuple[CondaFile, ...]:
         try:
-            return self.reading.pythons.solve(version, self.python_range(version))
+            return self.context.pythons.solve(version, self.python_range(version))
         except Unsolvable:
             minor = Target(version).minor
-            if self.reading.python or minor == version:
+            if self.context.python or minor == version:
                 raise
         self.notes.append(f"conda-forge has no Python {version}, so another {minor} is used")
         return self.interpreter(minor)
@@ -101,7 +101,7 @@ class Reader(ABC):
         return self.requires_python
 
     def stale(self, problem: str, command: str) -> None:
-        """Refuses a lock that its project has outgrown. One in history cannot be mended."""
+        """Refuses a lock that is older than its pyproject.toml. At a git revision it only warns."""
         if not self.files.revision:
             raise BadInput(f"it is older than {NAME}: {problem}; run `{command}`")
         self.notes.append(f"it was older than its {NAME} ({problem}), and is used as it is")
@@ -131,22 +131,27 @@ class Reader(ABC):
         self.settings = Project(indexes=tuple(searched), overrides=overrides)
 
 
-class LockReader(Reader):
+class LockReader(EnvironmentReader):
     """Reads a file that pins every package, so that nothing is solved."""
 
     @abstractmethod
-    def select(self, choice: Choice, target: Target) -> list[Entry]:
+    def select(self, choice: ExtrasAndGroups, target: Target) -> list[PylockEntry]:
         """Returns the packages that the format's tool would install for that Python."""
 
-    def read(self, choice: Choice) -> Contents:
+    def read(self, choice: ExtrasAndGroups) -> LockBuilder:
         conda, entries = self._first_that_fits(choice)
-        found = Contents(conda, self.files, self.sources)
+        found = LockBuilder(conda, self.files, self.sources)
         incomplete = found.add(entries, self.copy.parent)
-        solving.complete(found, incomplete, self.copy.parent, self.reading.stop)
+        solving.complete(found, incomplete, self.copy.parent, self.context.stop)
         return found
 
-    def _first_that_fits(self, choice: Choice) -> tuple[tuple[CondaFile, ...], list[Entry]]:
-        """Selects for the first Python that the locked wheels are for, or else for the first."""
+    def _first_that_fits(
+        self, choice: ExtrasAndGroups
+    ) -> tuple[tuple[CondaFile, ...], list[PylockEntry]]:
+        """Returns the first allowed Python that has the locked wheels, and the packages for it.
+
+        If none has them all, it returns the first allowed Python.
+        """
         first, *others = self.python_versions()
         conda = self.interpreter(first)
         target = pythons.target_of(conda)

@@ -19,31 +19,33 @@ _TEXT_SUFFIXES = (".txt", ".in", ".lock", ".toml", ".yml", ".yaml")
 
 
 @dataclass(frozen=True)
-class Choice:
+class ExtrasAndGroups:
     """The extras, and the groups beside the default ones, that are to be installed."""
 
     extras: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
 
     @staticmethod
-    def of(extras: Iterable[str], groups: Iterable[str]) -> "Choice":
-        return Choice(*(frozenset(map(canonicalize_name, names)) for names in (extras, groups)))
+    def of(extras: Iterable[str], groups: Iterable[str]) -> "ExtrasAndGroups":
+        return ExtrasAndGroups(
+            *(frozenset(map(canonicalize_name, names)) for names in (extras, groups))
+        )
 
     def __bool__(self) -> bool:
         return bool(self.extras or self.groups)
 
-    def __or__(self, other: "Choice") -> "Choice":
-        return Choice(self.extras | other.extras, self.groups | other.groups)
+    def __or__(self, other: "ExtrasAndGroups") -> "ExtrasAndGroups":
+        return ExtrasAndGroups(self.extras | other.extras, self.groups | other.groups)
 
-    def __and__(self, other: "Choice") -> "Choice":
-        return Choice(self.extras & other.extras, self.groups & other.groups)
+    def __and__(self, other: "ExtrasAndGroups") -> "ExtrasAndGroups":
+        return ExtrasAndGroups(self.extras & other.extras, self.groups & other.groups)
 
     def __str__(self) -> str:
         names = [*sorted(self.extras), *(_GROUP + name for name in sorted(self.groups))]
         return f"[{','.join(names)}]" if names else ""
 
-    def not_in(self, offered: "Choice") -> list[tuple[str, str, frozenset[str]]]:
-        """Returns each name that is not offered, after its kind and before the valid ones."""
+    def not_in(self, offered: "ExtrasAndGroups") -> list[tuple[str, str, frozenset[str]]]:
+        """Returns ("extra" or "group", the name, the valid names) for each name not offered."""
         kinds = (("extra", self.extras, offered.extras), ("group", self.groups, offered.groups))
         return [(kind, name, valid) for kind, own, valid in kinds for name in sorted(own - valid)]
 
@@ -55,17 +57,17 @@ class ProjectFile:
     label: str  # the reference without its choice
     path: Path
     revision: Revision | None
-    choice: Choice
+    choice: ExtrasAndGroups
 
 
 def parse(reference: str) -> ProjectFile | None:
     """Returns the file that a reference names, or None if that is an interpreter or a mere name."""
-    label, choice = reference, Choice()
+    label, choice = reference, ExtrasAndGroups()
     if not _exists(reference) and (match := _CHOICE.fullmatch(reference)):
         names = [name.strip() for name in match[2].split(",") if name.strip()]
         groups = [name.removeprefix(_GROUP) for name in names if name.startswith(_GROUP)]
         label = match[1]
-        choice = Choice.of((name for name in names if not name.startswith(_GROUP)), groups)
+        choice = ExtrasAndGroups.of((name for name in names if not name.startswith(_GROUP)), groups)
     if not _exists(label) and (match := _REVISION.fullmatch(label)):
         try:
             return ProjectFile(label, *_at_revision(match[1], match[2]), choice)
@@ -90,7 +92,7 @@ def _exists(text: str) -> bool:
 
 
 def _absolute(path: Path) -> Path:
-    """Follows links in the folders alone: a linked file belongs to the project with the link."""
+    """Resolves links in a path's folders only, so a linked file stays in the linking project."""
     return Path(os.path.realpath(path.parent), path.name)
 
 

@@ -11,10 +11,10 @@ from packaging.utils import canonicalize_name
 
 from replicheck.provision import credentials, locking
 from replicheck.provision.projects import pyproject, solving
-from replicheck.provision.projects.contents import Contents, local_path, source_of
+from replicheck.provision.projects.contents import LockBuilder, local_path, source_of
 from replicheck.provision.projects.pyproject import is_local, read_text
-from replicheck.provision.projects.reader import Reader, Reading, folders_upwards
-from replicheck.provision.projects.reference import Choice
+from replicheck.provision.projects.reader import EnvironmentReader, ReaderContext, folders_upwards
+from replicheck.provision.projects.reference import ExtrasAndGroups
 from replicheck.provision.projects.snapshot import write
 from replicheck.support.errors import BadInput
 from replicheck.support.paths import display_path
@@ -29,25 +29,25 @@ _PLACE = re.compile(rf"({_NAME}\s*(?:\[[^\]]*\])?\s*@\s*)?([^\[;#]+?)(\s*(?:[\[;
 _LOOKS_LOCAL = re.compile(r"[.~/]|file:|[\w.-]+/|\S+\.(whl|zip|tar\.gz)$")
 
 
-class Requirements(Reader):
+class Requirements(EnvironmentReader):
     kind = "requirements"
 
-    def __init__(self, path: Path, reading: Reading) -> None:
-        super().__init__(path, reading)
+    def __init__(self, path: Path, context: ReaderContext) -> None:
+        super().__init__(path, context)
         self._hashes: dict[str, set[str]] = {}
         self._seen: set[Path] = set()
         # Where pip would run. The first of them that has a path is taken for it.
         self.starts = [Path.cwd(), *folders_upwards(path.parent)]
 
-    def read(self, choice: Choice) -> Contents:
+    def read(self, choice: ExtrasAndGroups) -> LockBuilder:
         self.follow(self.path, read_text(self.copy))
         conda = self.interpreter(self.python_versions()[0])
-        return self.solve(Contents(conda, self.files, self.sources), self.copy)
+        return self.solve(LockBuilder(conda, self.files, self.sources), self.copy)
 
-    def solve(self, found: Contents, file: Path) -> Contents:
-        """Adds what a file that was followed resolves to."""
+    def solve(self, found: LockBuilder, file: Path) -> LockBuilder:
+        """Solves a file that `follow` has written, and adds its packages to `found`."""
         self.settings = self.settings.model_copy(update={"indexes": tuple(self.sources)})
-        with locking.workbench(found.conda, self.reading.stop) as bench:
+        with locking.workbench(found.conda, self.context.stop) as bench:
             kept = solving.beside_conda(bench, ["-r", file])
             try:
                 solving.solve(found, bench, [file, *kept], self.sources)
@@ -58,7 +58,7 @@ class Requirements(Reader):
         self._keep_to_hashes(found)
         return found
 
-    def _keep_to_hashes(self, found: Contents) -> None:
+    def _keep_to_hashes(self, found: LockBuilder) -> None:
         for name, allowed in self._hashes.items():
             if release := found.pypi.get(name):
                 files = {
@@ -72,7 +72,7 @@ class Requirements(Reader):
                 found.pypi[name] = release.model_copy(update={"files": files})
 
     def follow(self, original: Path, text: str) -> Path:
-        """Writes a file into the snapshot with its paths leading there. Returns the copy."""
+        """Copies a requirements file and what it names into the snapshot. Returns the copy."""
         self._seen.add(original)
         lines, pending = [], []
         for line in text.splitlines():
@@ -103,7 +103,7 @@ class Requirements(Reader):
         return f"{'-e ' if editable else ''}{place[1] or ''}{url}{place[3] or ''}"
 
     def _option(self, option: str, value: str, file: Path) -> str:
-        """Takes note of an included file or an index, and returns its place for uv."""
+        """Handles an option that names an included file or an index. Returns its value for uv."""
         if option in ("-r", "-c", "--requirement", "--constraint"):
             if not is_local(value):
                 return value
@@ -132,10 +132,11 @@ class Requirements(Reader):
         """Copies the package or the wheel at a path, and returns the copy."""
         for start in self.starts:
             place = Path(os.path.realpath(local_path(os.path.expanduser(text), start)))
-            if copy := self.files.add_file(place, or_today=True):
+            if copy := self.files.add_file(place, or_working_tree=True):
                 return copy
             if any(
-                self.files.add_file(place / n, or_today=True) for n in (pyproject.NAME, "setup.py")
+                self.files.add_file(place / n, or_working_tree=True)
+                for n in (pyproject.NAME, "setup.py")
             ):
                 self.files.add_package(place)
                 pyproject.make_readable(self.files.copy_of(place), self.files)
@@ -144,7 +145,7 @@ class Requirements(Reader):
         raise BadInput(f"cannot be resolved: {text} is no wheel, and no folder with a package")
 
     def _inspect(self, place: Path) -> None:
-        """Takes what a package in a folder says about Python and about other folders."""
+        """Reads a local package's `requires-python`, and copies the folders that it depends on."""
         copy = self.files.copy_of(place)
         self.require_python(pyproject.Pyproject.of(copy).project.get("requires-python"))
         for folder in pyproject.path_dependencies(copy, self.files):

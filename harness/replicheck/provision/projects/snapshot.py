@@ -32,7 +32,7 @@ class Snapshot:
         return self.folder / os.path.normpath(original).lstrip("/")
 
     def original(self, path: Path) -> Path:
-        """Returns what a path stands for. One that is outside the copy stands for itself."""
+        """Returns the user's path for a path in the copy. Any other path is returned unchanged."""
         path = Path(os.path.normpath(path))
         return "/" / path.relative_to(self.folder) if path.is_relative_to(self.folder) else path
 
@@ -44,10 +44,10 @@ class Snapshot:
         is_inside = self.revision and original.is_relative_to(self.revision.root)
         return self.revision if is_inside else None
 
-    def add_file(self, original: Path, *, or_today: bool = False) -> Path | None:
+    def add_file(self, original: Path, *, or_working_tree: bool = False) -> Path | None:
         """Copies one file, and returns the copy, or None if there is no such file.
 
-        With `or_today`, one that the revision lacks is taken from the working tree.
+        With `or_working_tree`, one that the revision lacks is taken from the working tree.
         """
         original = Path(os.path.normpath(original))
         copy = self.copy_of(original)
@@ -55,7 +55,7 @@ class Snapshot:
             return copy
         revision = self._revision_of(original)
         content = revision.read(original) if revision else None
-        if content is None and (or_today or not revision) and original.is_file():
+        if content is None and (or_working_tree or not revision) and original.is_file():
             content = original.read_bytes()
         if content is None:
             return None

@@ -1,4 +1,4 @@
-"""Has uv solve what a project leaves open."""
+"""Has uv solve the versions and hashes that a project's file does not give."""
 
 import contextlib
 import re
@@ -13,7 +13,7 @@ from replicheck.model.stack import host_platform
 from replicheck.model.versions import package_name
 from replicheck.provision import credentials, installers, locking, sources
 from replicheck.provision.locking import Workbench
-from replicheck.provision.projects.contents import Contents, Entry, fitting_files
+from replicheck.provision.projects.contents import LockBuilder, PylockEntry, fitting_files
 from replicheck.support.errors import MachineError
 from replicheck.support.grouping import grouped
 
@@ -21,7 +21,7 @@ _FROM_INDEX = re.compile(r"^([\w.-]+)==\S+.*\n\s+# from (\S+)", re.MULTILINE)
 
 
 def solve(
-    contents: Contents,
+    contents: LockBuilder,
     bench: Workbench,
     arguments: Sequence[str | Path],
     declared: Sequence[Source],
@@ -63,16 +63,16 @@ def beside_conda(bench: Workbench, arguments: Sequence[str | Path]) -> list[str 
 
 
 def complete(
-    contents: Contents, entries: Sequence[Entry], folder: Path, stop: threading.Event
+    contents: LockBuilder, entries: Sequence[PylockEntry], folder: Path, stop: threading.Event
 ) -> None:
     """Adds packages whose lock gives no version or no SHA-256, by asking for exactly those."""
     if not entries:
         return
 
-    def source(entry: Entry) -> Source | None:
+    def source(entry: PylockEntry) -> Source | None:
         return contents.source(entry, next(iter(fitting_files(entry, contents.target)), {}))
 
-    def requirement(entry: Entry) -> str:
+    def requirement(entry: PylockEntry) -> str:
         if place := entry.get("vcs"):
             url = (
                 f"git+{credentials.complete(contents.git_url(place, folder))}@{place['commit-id']}"
@@ -102,8 +102,8 @@ def complete(
             _check_hash(contents, entry)
 
 
-def _check_hash(contents: Contents, entry: Entry) -> None:
-    """Holds a completed package to the SHA-256 that its lock has, or says that it has none."""
+def _check_hash(contents: LockBuilder, entry: PylockEntry) -> None:
+    """Checks a completed package against the lock's SHA-256, or notes that the lock has none."""
     name = canonicalize_name(entry["name"])
     if name not in contents.pypi:
         return
@@ -114,7 +114,7 @@ def _check_hash(contents: Contents, entry: Entry) -> None:
         raise locking.Unsolvable(f"the file of {name} does not have the lock's SHA-256")
 
 
-def add_sizes(contents: Contents, stop: threading.Event) -> None:
+def add_sizes(contents: LockBuilder, stop: threading.Event) -> None:
     """Asks the indexes for the sizes that a lock lacks. They only tell how much a build fetches."""
     lacking = [
         release

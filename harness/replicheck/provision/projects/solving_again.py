@@ -15,7 +15,7 @@ from replicheck.model.versions import package_name
 from replicheck.provision import credentials, locking, sources
 from replicheck.provision.projects import pyproject, solving
 from replicheck.provision.projects.conda_environment import spec_name
-from replicheck.provision.projects.contents import Contents
+from replicheck.provision.projects.contents import LockBuilder
 from replicheck.provision.projects.snapshot import snapshot
 
 
@@ -33,7 +33,7 @@ def solve(base: Lock, recipe: Recipe, pins: Mapping[str, str], stop: threading.E
         dict.fromkeys([*settings.indexes, *filter(None, map(sources.searched, base.pypi))])
     )
     with snapshot(None) as files, locking.workbench(conda, stop) as bench:
-        found = Contents(conda, files, declared)
+        found = LockBuilder(conda, files, declared)
         folder = bench.folder / "project"
         document = _project(base, requirements, recipe.overrides, pins, declared)
         pyproject.write_toml(folder / pyproject.NAME, document)

@@ -4,18 +4,18 @@ from pathlib import Path
 
 from replicheck.provision import locking
 from replicheck.provision.projects import pyproject, solving
-from replicheck.provision.projects.contents import Contents
+from replicheck.provision.projects.contents import LockBuilder
 from replicheck.provision.projects.pyproject import Pyproject
-from replicheck.provision.projects.reader import Reader, Reading
-from replicheck.provision.projects.reference import Choice
+from replicheck.provision.projects.reader import EnvironmentReader, ReaderContext
+from replicheck.provision.projects.reference import ExtrasAndGroups
 from replicheck.support.errors import BadInput
 
 
-class UnlockedProject(Reader):
+class UnlockedProject(EnvironmentReader):
     kind = "pyproject"
 
-    def __init__(self, path: Path, reading: Reading) -> None:
-        super().__init__(path, reading)
+    def __init__(self, path: Path, context: ReaderContext) -> None:
+        super().__init__(path, context)
         self.files.add_package(path.parent)
         for folder in pyproject.path_dependencies(self.copy.parent, self.files):
             self.files.add_package(folder)
@@ -28,15 +28,15 @@ class UnlockedProject(Reader):
         self.require_python(project.project.get("requires-python"))
         self.read_uv_settings(project)
 
-    def read(self, choice: Choice) -> Contents:
+    def read(self, choice: ExtrasAndGroups) -> LockBuilder:
         conda = self.interpreter(self.python_versions()[0])
-        found = Contents(conda, self.files, self.sources)
+        found = LockBuilder(conda, self.files, self.sources)
         uv, offered = self._project.uv, self._project.offered.groups
         defaults = uv.get("default-groups", ["dev"])
         groups = choice.groups | (
-            offered if defaults == "all" else offered & Choice.of((), defaults).groups
+            offered if defaults == "all" else offered & ExtrasAndGroups.of((), defaults).groups
         )
-        with locking.workbench(conda, self.reading.stop) as bench:
+        with locking.workbench(conda, self.context.stop) as bench:
             arguments: list[str | Path] = ["--directory", self.copy.parent]
             if self._has_package:
                 arguments += [self.copy, *(f"--extra={name}" for name in sorted(choice.extras))]

@@ -6,11 +6,11 @@ from packaging.markers import Marker
 
 from replicheck.provision import installers, locking, sources
 from replicheck.provision.projects import pyproject, uv_staleness
-from replicheck.provision.projects.contents import Contents, Entry, local_path
+from replicheck.provision.projects.contents import LockBuilder, PylockEntry, local_path
 from replicheck.provision.projects.pyproject import Pyproject, is_local, read_toml, table
 from replicheck.provision.projects.pythons import Target
-from replicheck.provision.projects.reader import LockReader, Reading
-from replicheck.provision.projects.reference import Choice
+from replicheck.provision.projects.reader import LockReader, ReaderContext
+from replicheck.provision.projects.reference import ExtrasAndGroups
 from replicheck.provision.projects.snapshot import write
 from replicheck.support.errors import BadInput
 
@@ -18,11 +18,11 @@ from replicheck.support.errors import BadInput
 class UvLock(LockReader):
     kind = "uv"
 
-    def __init__(self, path: Path, reading: Reading, member: str | None = None) -> None:
-        """With `member`, it takes that package of a workspace and what it needs, not all."""
-        super().__init__(path, reading)
+    def __init__(self, path: Path, context: ReaderContext, member: str | None = None) -> None:
+        """With `member`, it reads only that package of a workspace and its dependencies."""
+        super().__init__(path, context)
         self._member = member
-        self._exported: list[Entry] | None = None
+        self._exported: list[PylockEntry] | None = None
         self._lock = read_toml(self.copy)
         packages = self._lock.get("package", [])
         is_listed = isinstance(packages, list) and all("name" in table(p) for p in packages)
@@ -57,12 +57,12 @@ class UvLock(LockReader):
                     self.files.copy_of(self.path.parent / place)
                 )
             elif "path" in source:
-                self.files.add_file(self.path.parent / source["path"], or_today=True)
+                self.files.add_file(self.path.parent / source["path"], or_working_tree=True)
             elif is_local(registry := source.get("registry", "none:")):
                 self.files.add_folder(local_path(registry, self.path.parent))
         return members
 
-    def select(self, choice: Choice, target: Target) -> list[Entry]:
+    def select(self, choice: ExtrasAndGroups, target: Target) -> list[PylockEntry]:
         markers = {name: str(value) for name, value in target.markers.items()}
         supported = self._lock.get("supported-markers", ())
         if supported and not any(Marker(text).evaluate(markers) for text in supported):
@@ -76,7 +76,7 @@ class UvLock(LockReader):
             e for e in self._exported if "marker" not in e or Marker(e["marker"]).evaluate(markers)
         ]
 
-    def _export(self, choice: Choice) -> list[Entry]:
+    def _export(self, choice: ExtrasAndGroups) -> list[PylockEntry]:
         answer = self.copy.with_name("pylock.exported.toml")
         arguments: list[str | Path] = ["export", "--frozen", "--directory", self.copy.parent]
         arguments += ["--format", "pylock.toml", "--output-file", answer]
@@ -89,10 +89,10 @@ class UvLock(LockReader):
         arguments += [f"--group={name}" for name in sorted(choice.groups)]
         logins = sources.login_variables(self.sources)
         with locking.solver_errors():
-            installers.uv("reading uv.lock", arguments, self.reading.stop, logins)
+            installers.uv("reading uv.lock", arguments, self.context.stop, logins)
         return list(read_toml(answer).get("packages", ()))
 
-    def read(self, choice: Choice) -> Contents:
+    def read(self, choice: ExtrasAndGroups) -> LockBuilder:
         found = super().read(choice)
         if not self._member:
             found.set_root(self.path.parent, needs_backend=True)
