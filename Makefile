@@ -14,8 +14,8 @@ test: $(INSTALLED)  ## all but the slow tests, with real runs of every command
 test-quick: $(INSTALLED)  ## the short tests that need no stack and no network
 	$(BIN)/pytest -m quick -n 2
 
-test-all: $(INSTALLED)  ## the slow tests too
-	$(BIN)/pytest $(WORKERS)
+test-all: $(INSTALLED)  ## the slow tests too; TESTS="tests/suite" narrows it
+	$(BIN)/pytest $(WORKERS) $(TESTS)
 
 mutation: $(INSTALLED)  ## ARGS="closeness gate.decide" narrows it
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[mutation]'

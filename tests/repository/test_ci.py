@@ -100,6 +100,23 @@ def test_no_event_from_a_fork_reaches_the_gpu_runners(path):
             assert job["if"] == "github.event_name == 'push'"
 
 
+def test_each_test_file_is_in_exactly_one_part_of_the_weekly_run():
+    workflow = yaml.safe_load((ROOT / ".github/workflows/all-tests.yml").read_text())
+    files = [path.relative_to(ROOT) for path in ROOT.glob("tests/**/test_*.py")]
+    selected = []
+    for part in workflow["jobs"]["tests"]["strategy"]["matrix"]["include"]:
+        words = part["tests"].split()
+        folders = [word for word in words if not word.startswith("--ignore=")]
+        ignored = [word.removeprefix("--ignore=") for word in words if word not in folders]
+        assert all((ROOT / folder).is_dir() for folder in folders)
+        selected += [
+            file
+            for file in files
+            if any(map(file.is_relative_to, folders)) and not any(map(file.is_relative_to, ignored))
+        ]
+    assert sorted(selected) == sorted(files)
+
+
 @stacks
 def test_actionlint_passes(tmp_path):
     stop = threading.Event()
