@@ -121,6 +121,12 @@ Net.get_metrics_result = get_metrics_result
     )
 
 
+def test_a_hook_that_has_lost_its_private_name_is_never_skipped(project):
+    result = on_keras(project, "del keras.src.losses.loss.reduce_weighted_values")
+    assert result.code == 3
+    assert "replicheck's own code failed while adding its hook to reduce_weighted" in result.stdout
+
+
 def test_a_hook_that_fails_in_a_case_is_an_error_that_the_script_cannot_catch(project):
     moved = "import jaxlib._jax as x\nx.LoadedExecutable.hlo_modules = None\ntry:\n"
     moved += "".join(f"    {line}\n" for line in RIGHT.splitlines()) + "except Exception: pass"

@@ -40,7 +40,6 @@ PATHS = sorted(set(re.findall(r"`([\w/.]+(?:\.py|\.jinja|/))`", PAGE)))
 @pytest.mark.parametrize("path", PATHS)
 def test_the_architecture_names_only_files_that_exist(path):
     drivers = PROBE / "_check/drivers"
-    inner = (HOST / "sweep", HOST / "judge/job", HOST / "judge/cause", drivers, *drivers.iterdir())
-    inner += (HOST / "upgrade", HOST / "provision/projects")
+    inner = (HOST / "sweep", HOST / "upgrade", HOST / "provision/projects", drivers)
     roots = (ROOT, HOST.parent, HOST, PROBE, ROOT / "tests", *inner)
     assert any((root / path).exists() for root in roots)

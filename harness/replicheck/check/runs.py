@@ -150,7 +150,7 @@ class _ScriptRuns:
         runner, folder = self._runner, self._store.cell_folder(cell)
         attempts = runner.execute(cell, folder)
         evidence = read_evidence(folder)
-        if evidence.trace.in_checkpoints:
+        if evidence.trace.in_checkpoints and evidence.outcome.kind not in ("returned", "raised"):
             (folder / EXTRAS).mkdir(exist_ok=True)
             for name in (OUTCOME, LOG):
                 (folder / name).replace(folder / EXTRAS / name)

@@ -14,6 +14,7 @@ from replicheck.execute.trace_files import (
     read_trace,
 )
 from replicheck.model.outcome import Evidence, Outcome
+from replicheck.model.trace import Trace
 from replicheck.support import secrets
 from replicheck.support.paths import display_path, write_atomically
 
@@ -49,8 +50,8 @@ def _read(folder: Path) -> Evidence:
         outcome,
         read_arrays(folder / VALUES) if outcome.has_values else {},
         (folder / LOG).read_text(encoding="utf-8", errors="replace"),
-        read_trace(folder / TRACE),
-        read_observations(folder / OBSERVATIONS),
+        read_trace(folder / TRACE) if outcome.script else Trace(),
+        read_observations(folder / OBSERVATIONS) if outcome.script else {},
     )
 
 

@@ -36,8 +36,7 @@ def keep(scratch: Path, folder: Path, outcome: Outcome) -> Outcome:
         problem = f"replicheck cannot read its own trace ({first_problem(error)}); please report it"
         return Outcome(kind="error", message=problem)
     write_atomically(folder / TRACE, json.dumps(fields))
-    if (scratch / OBSERVATIONS).exists():
-        shutil.move(scratch / OBSERVATIONS, folder / OBSERVATIONS)
+    shutil.move(scratch / OBSERVATIONS, folder / OBSERVATIONS)
     summary = ScriptSummary(**trace.model_dump(include=set(ScriptSummary.model_fields)))
     return outcome.model_copy(update={"script": summary})
 
@@ -47,12 +46,10 @@ def read_without_secrets(file: Path) -> object:
 
 
 def read_trace(file: Path) -> Trace:
-    return Trace.model_validate(json.loads(file.read_bytes())) if file.exists() else Trace()
+    return Trace.model_validate(json.loads(file.read_bytes()))
 
 
 def read_observations(file: Path) -> Observations:
-    if not file.exists():
-        return {}
     arrays = read_arrays(file)
     index = TypeAdapter(list[Observation]).validate_json(arrays["index"].tobytes())
     return {observation: arrays[str(number)] for number, observation in enumerate(index)}

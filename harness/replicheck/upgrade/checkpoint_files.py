@@ -101,12 +101,12 @@ def loaded_by(cell: Cell, saved: SavedCheckpoint, folder: Path, outcome: Outcome
             record = LoadRecord(
                 problem=f"the run ended in its {record.ended_in}: {describe_failure(end)}"
             )
-    state = file.with_suffix(".state.npz")
+    state, observations = map(file.with_suffix, (".state.npz", ".observations.npz"))
     evidence = Evidence(
         Outcome(kind="returned", draws=outcome.draws),
         read_arrays(state) if state.exists() else {},
         trace=Trace(calls=record.calls),
-        observations=read_observations(file.with_suffix(".observations.npz")),
+        observations=read_observations(observations) if observations.exists() else {},
     )
     return Loaded(record, evidence, failures)
 

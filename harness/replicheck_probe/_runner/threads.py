@@ -32,7 +32,9 @@ class Threads:
             busy = [t for t in threading.enumerate() if not t.daemon and t is not main]
             if not (pending or busy):
                 return
-            concurrent.futures.wait(pending)
+            concurrent.futures.wait(
+                pending, 0.1
+            )  # one that is cancelled meanwhile would not wake it
             for thread in busy:
                 thread.join()
 

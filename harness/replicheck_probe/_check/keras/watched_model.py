@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from typing import Any, Dict, Hashable, Iterator, Optional
+from typing import Any, Dict, Hashable, Iterator
 
 from replicheck_probe._check.engine.experiments import COMPARED, Batch, Experiment
 from replicheck_probe._check.keras import pairing, readers, tracking, traits, variables
@@ -35,14 +35,14 @@ class _InsideSteps:
 class _Hooks:
     """They are made once, and serve every step. The control `unwatched` leaves steps alone."""
 
-    def __init__(self, script: ScriptRun, backend: Optional[str]) -> None:
+    def __init__(self, script: ScriptRun, backend: str) -> None:
         self.gradients = Gradients(backend == "jax")
         is_wanted = backend == "tensorflow" and script.has_hooks_in_steps
         self.inside = _InsideSteps(script) if is_wanted else None
         traits.watch_losses(script.trace)
 
 
-hooks_for = functools.lru_cache(maxsize=None)(_Hooks)
+_hooks_for = functools.lru_cache(maxsize=None)(_Hooks)
 
 
 class WatchedModel:
@@ -52,13 +52,14 @@ class WatchedModel:
         self,
         script: ScriptRun,
         call: CheckedCall,
+        backend: str,
         parts: ModelParts,
         state_id: str,
         names_of: str = "",
     ) -> None:
         """The weights get the names that they have under the id `names_of`, if one is given."""
         self._script, self._call, self.parts = script, call, parts
-        self._hooks = hooks_for(script, script.backend)
+        self._hooks = _hooks_for(script, backend)
         self._rates_now: Dict[str, float] = {}
         self.state = ModelState(parts, script.shared, state_id, names_of)
         self.rates = LearningRates(parts.optimizers, script, state_id)

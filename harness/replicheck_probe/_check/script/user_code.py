@@ -16,6 +16,7 @@ from replicheck_probe._check.script.request import Request
 from replicheck_probe._check.trace import SourceLine
 
 _PROBE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+_FOR_PACKAGES = re.compile(r"/(site|dist)-packages/?$")
 _CONVERTED = "__autograph_generated"  # in the name of a file that AutoGraph has written
 _CELL = re.compile(r"\.ipynb, cell \d+$")
 _LONGEST_CODE = 200
@@ -28,7 +29,7 @@ def is_library(file: Optional[str]) -> bool:
         return False
     if file.startswith("<") or _CONVERTED in os.path.basename(file):
         return True
-    installed = (p for p in sys.path if os.path.basename(p) in ("site-packages", "dist-packages"))
+    installed = filter(_FOR_PACKAGES.search, map(str, sys.path))
     folders = (_PROBE, os.path.dirname(os.__file__), *installed)
     return file.startswith(tuple(os.path.join(folder, "") for folder in folders))
 

@@ -9,12 +9,12 @@ import functools
 import importlib
 import sys
 import zlib
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
 from replicheck_probe._check.drivers.jax_loop.program import Node, Program, inner_jaxprs
-from replicheck_probe._check.trace import RandomOp
+from replicheck_probe._check.trace import RandomOp, SourceLine
 
 # What a random op gives: its own numbers, the same for each shard, or one number everywhere.
 REAL, MATCHED, FIXED = range(3)
@@ -26,10 +26,12 @@ class RandomNumbers:
         self.mode = REAL
         self._keys: Dict[int, List[Any]] = collections.defaultdict(list)
         self._sizes: Dict[int, int] = {}
+        self._sources: Dict[int, Optional[SourceLine]] = {}
 
     def compile(self, program: Program, shapes: List[List[int]]) -> Any:
         """Returns the program as a function. `shapes` has those of the first run's random ops."""
         jax = sys.modules["jax"]
+        self._sources.update(enumerate(op.source for op in program.random_ops))
         # By the line, since a row may be in another microbatch on other devices.
         lines = (op.source and op.source.code for op in program.random_ops)
         seeds = (zlib.crc32(str(line).encode()) for line in lines)
@@ -37,12 +39,12 @@ class RandomNumbers:
         closed = self._rewritten(program.closed, streams[::-1])
         return jax.jit(functools.partial(jax.core.eval_jaxpr, closed.jaxpr, closed.consts))
 
-    def take(self, program: Program) -> List[RandomOp]:
+    def take(self) -> List[RandomOp]:
         """Says how many different numbers each op has given since the last call of this."""
         found = []
         for number, calls in sorted(self._keys.items()):
             keys = [key.tobytes() for call in calls for key in call.reshape(-1, call.shape[-1])]
-            distinct, source = len(set(keys)), program.random_ops[number].source
+            distinct, source = len(set(keys)), self._sources[number]
             count = distinct * self._sizes[number]
             found.append(RandomOp(str(number), source, distinct < len(keys), False, count))
         self._keys.clear()

@@ -135,7 +135,7 @@ class JaxStep(LoopStep[JaxCall]):
             leaves = [leaf.copy() if hasattr(leaf, "copy") else leaf for leaf in leaves]
         with own_code("reading the learning rate"):
             rates = self._reader.learning_rates(leaves) if experiment is COMPARED else {}
-        self._random.take(self._roles.program)
+        self._random.take()
         mode = FIXED if experiment.fixes_random_numbers else MATCHED
         result, reading = self._read(leaves, mode, batch.stored_size)
         observer.keep(batch.phase, batch.number, {**reading, **rates})
@@ -145,7 +145,7 @@ class JaxStep(LoopStep[JaxCall]):
         if batch.number == 0:
             with own_code("reading a step"):
                 self._reader.describe(self.last_results)
-                call.random_ops = self._random.take(self._roles.program)
+                call.random_ops = self._random.take()
         if is_own and call.has_matched_random_numbers and not self.script.trace.runs_whole:
             return self._run_as_written(batch.number, batch.size)
         return result

@@ -55,14 +55,7 @@ class KerasCalls:
         key = (method, line, place)
         if is_due:
             with self._checked(method, place, model) as call:
-                data = stored_batches(script, call, given)
-                if not all(batches.sizes for batches in data.values()):
-                    return real(*arguments, **keywords)  # Keras says what is wrong with no data
-                with own_code(f"taking over {method}"):
-                    call.is_distributed = self._distribution.covers(model)
-                    step = KerasStep(script, call, real, given, data, call.id)
-                    script.remember(step)
-                self._results[key] = step.check()
+                self._results[key] = self._check(call, real, given)
         elif key in self._results:
             script.early_end.skip_call(f"further calls of {method} at {line}")
         else:
@@ -114,6 +107,17 @@ class KerasCalls:
         if not self._script.is_busy and not self._trace.unchecked_update:
             self._trace.unchecked_update = calling_line()
         return real(*arguments, **keywords)
+
+    def _check(self, call: CheckedCall, real: Any, given: Dict[str, Any]) -> Any:
+        data = stored_batches(self._script, call, given)
+        if not all(batches.sizes for batches in data.values()):
+            rest = {name: value for name, value in given.items() if name != "self"}
+            return real(given["self"], **rest)  # Keras says what is wrong with no data
+        with own_code(f"taking over {call.method}"):
+            call.is_distributed = self._distribution.covers(given["self"])
+            step = KerasStep(self._script, call, real, given, data, call.id)
+            self._script.remember(step)
+        return step.check()
 
     def _place_in_loop(
         self, method: str, line: str, given: Dict[str, Any]

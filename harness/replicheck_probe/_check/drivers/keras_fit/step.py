@@ -48,7 +48,8 @@ class KerasStep(Step):
         self.model = given["self"]
         self._keras = keras_of(self.model)
         self._parts = OneModel(self.model, with_optimizers=call.trains)
-        self._watched = WatchedModel(script, call, self._parts, state_id, names_of)
+        self._backend = self._keras.backend.backend()
+        self._watched = WatchedModel(script, call, self._backend, self._parts, state_id, names_of)
         self._mode = _MODES.get(call.method.partition("_")[0], "predict")
         self._callbacks, dropped = callbacks.split(given.get("callbacks"))
         self._history: Any = None
@@ -61,7 +62,7 @@ class KerasStep(Step):
         call, trace = self.call, self.script.trace
         self._may_warm_up = may_warm_up
         with own_code(f"preparing {call.method}"):
-            if self.script.backend == "jax" and self._parts.seeds():
+            if self._backend == "jax" and self._parts.seeds():
                 call.random_layout = "own"
             if any(variables.inner(o) is not o for o in self._parts.optimizers.values()):
                 trace.traits.add("loss-scaling")
@@ -125,7 +126,7 @@ class KerasStep(Step):
         method = self.call.method
         if method.endswith("_on_batch") or private.SYMBOLIC_BUILD.name in vars(self.model):
             return False
-        is_jax = self.script.backend == "jax"
+        is_jax = self._backend == "jax"
         return is_jax or (method != "predict" and private.builds_under_its_strategy(self.model))
 
     def _warm_up(self, batch: Batch) -> None:

@@ -34,7 +34,7 @@ class TensorFlowStep(LoopStep[StrategyCall]):
     ) -> None:
         super().__init__(script, call_id, True, name, source)  # `warm_up` tells if it trains
         self.objects = objects
-        self._watched = WatchedModel(script, self.call, objects, call_id)
+        self._watch(call_id)
         self._result: Any = None
         self._metrics: List[Any] = []  # those that the step updates
         self._own_size = 0
@@ -67,9 +67,7 @@ class TensorFlowStep(LoopStep[StrategyCall]):
                 self._own_size = nests.row_count(list(map(arguments.joined, own)))
             self._loaded = (arguments, values)
             self._collect(arguments)
-            self._watched = WatchedModel(
-                script, self.call, self.objects, f"{self.call.id}.{number}"
-            )
+            self._watch(f"{self.call.id}.{number}")
         if self._own_size < size and size % script.devices and not self._own_size % script.devices:
             raise CannotReplay("its batch depends on the number of devices")
         return size, self._own_size
@@ -160,7 +158,7 @@ class TensorFlowStep(LoopStep[StrategyCall]):
         """Checks the first step again from the present state, and then puts that state back."""
         assert self._first
         self._loaded = self._first
-        self._watched = WatchedModel(self.script, self.call, self.objects, state_id, names_of)
+        self._watch(state_id, names_of)
         call = self.repeat_first()
         self._watched.state.set_start()
         return call
@@ -175,6 +173,9 @@ class TensorFlowStep(LoopStep[StrategyCall]):
     def _collect(self, arguments: StrategyCall) -> None:
         self.objects.collect(arguments.strategy)
         self.call.is_distributed = arguments.strategy.num_replicas_in_sync == self.script.devices
+
+    def _watch(self, *state_ids: str) -> None:
+        self._watched = WatchedModel(self.script, self.call, "tensorflow", self.objects, *state_ids)
 
     def _watching(self) -> Any:
         return self._watched.watching(self.objects.strategy, self.call.id)
