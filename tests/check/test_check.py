@@ -253,7 +253,7 @@ def test_recorded_values_are_compared(project):
 @pytest.mark.parametrize(
     ("source", "code", "words"),
     [
-        (RIGHT + "np.ones(3).reshape(probe.device_count(), -1)", 1, "raised ValueError: cannot"),
+        pytest.param(RIGHT + "np.ones(3).reshape(probe.device_count(), -1)", 1, "raised ValueError: cannot", marks=slow),
         pytest.param(RIGHT + "{}['key']", 3, "on one device, the script raised KeyError: 'key'", marks=slow),
         pytest.param("import argparse\nargparse.ArgumentParser().parse_args(['-x'])", 3, "arguments: -x", marks=slow),
         ("import jax", 3, "captured nothing"),

@@ -34,7 +34,7 @@ probe.record("state", {name: p[name] - 0.1 * np.asarray(g[name])[0] for name in 
 @pytest.mark.parametrize(
     ("source", "code", "words"),
     [
-        (ONE_STEP + "probe.record('fit', {'gradient': step(w, shards)[0]})", 1, "2.00x"),
+        pytest.param(ONE_STEP + "probe.record('fit', {'gradient': step(w, shards)[0]})", 1, "2.00x", marks=slow),
         pytest.param(ONE_STEP + "probe.record('g', 1e160 * np.float64(step(w, shards)[0]))", 1, "2.00x", marks=slow),
         (ONE_STEP + "probe.record('g', step(0 * w, shards)[0])", 3, "nothing that could differ"),
         pytest.param(ONE_STEP + "step(0 * w, shards); probe.record('s', {'g': {}, 'n': 1})", 3, "could differ", marks=slow),
@@ -189,6 +189,7 @@ Net.compile = lambda self, *given, real=Net.compile: real(self, *given, metrics=
 """
 
 
+@slow
 def test_a_log_is_compared_under_any_name(project):
     result = on_keras(project, OWN_LOG, "--steps", "1")
     assert (result.code, "step 0: the logged error is 2.00x" in reason(result, 2)) == (1, True)

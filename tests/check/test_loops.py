@@ -56,11 +56,8 @@ def test_a_finding_has_its_cause_its_line_its_fix_and_an_annotation(project):
         *(
             pytest.param(name, marks=slow)
             for name in (
-                "pmap_sgd, no pmean",
                 "pmap_sgd, the shard's token count",
-                "linen_pmap, a last batch of 3 rows",
                 "linen_pmap, a mean of the shards' recalls",
-                "scanned_steps, summed twice",
                 "tf_keras_layers, reduce_mean",
                 "tf_keras_layers, the model is built in the step",
                 "keras_fit, the loss is one number",
@@ -70,6 +67,7 @@ def test_a_finding_has_its_cause_its_line_its_fix_and_an_annotation(project):
     ],
 )
 def test_a_planted_fault_is_explained(project, name):
+    """The causes are tested in engine/. These add each framework's graph and its failures."""
     fault = FAULTS[name]
     first = check(project, loop(fault["program"], *fault["changes"])).check["findings"][0]
     assert (first["cause"], first["function"]) == (fault["cause"], fault["function"])

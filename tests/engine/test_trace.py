@@ -15,7 +15,7 @@ from replicheck.upgrade import checkpoint_files
 from replicheck_probe._check import trace as probe
 from replicheck_probe._check.checkpoints import records
 from replicheck_probe._check.engine.experiments import COMPARED, FURTHER
-from replicheck_probe._check.script.request import Request
+from replicheck_probe._check.script.request import ScriptRequest
 from samples import ROOT
 
 MUTABLE = {"CheckedCall": ("id", "fit", "t.py:1"), "Trace": (), "LoadRecord": ()}
@@ -49,7 +49,7 @@ def test_both_sides_have_the_same_words():
 
 def test_the_probe_knows_each_field_of_a_request(tmp_path):
     script = ScriptLoader(ScriptOptions(), (2,), tmp_path).load_command("-m train")
-    assert set(script.probe_request("script", tmp_path)["check"]) == set(Request._fields)
+    assert set(script.probe_request("script", tmp_path)["check"]) == set(ScriptRequest._fields)
 
 
 def test_a_misspelt_field_is_an_error_that_names_replicheck(tmp_path):

@@ -19,13 +19,13 @@ class CodeCell:
     source: str
 
 
-class _Cell(BaseModel):
+class _NotebookCell(BaseModel):
     cell_type: str
     source: str | list[str]
 
 
 class _Notebook(BaseModel):
-    cells: list[_Cell]
+    cells: list[_NotebookCell]
 
 
 def code_cells(path: str) -> tuple[CodeCell, ...]:

@@ -72,7 +72,7 @@ class PypiRelease(_Frozen):
 
     @property
     def build(self) -> str:
-        """Its version and its files, wherever they come from."""
+        """The release's version and files, wherever they come from."""
         folder = self.source.subdirectory if self.source else None
         return f"{self.version} {digests.of_data([sorted(self.files.values()), folder])[:16]}"
 

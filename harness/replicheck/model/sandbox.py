@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 @dataclass(frozen=True)
 class Access:
-    """Only a workload that runs among the user's own files has one."""
+    """What a user's script may read, write and reach. A case has no such access."""
 
     paths: Sequence[Path]  # its working folder, its own, and those that it is given
     dataset_caches: Sequence[Path]

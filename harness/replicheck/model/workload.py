@@ -118,7 +118,7 @@ class Workload(ABC):
 
     @property
     def expectations(self) -> Sequence[Expectation]:
-        """Its documented failures."""
+        """The workload's documented failures."""
         return ()
 
     @property
@@ -150,10 +150,10 @@ class Workload(ABC):
         """The command that runs the cell again. `flags` name its runtime and its device kind."""
 
     def case_record(self) -> CaseRecord | None:
-        """Its entry under `cases` in run.json, if it has one."""
+        """The workload's entry under `cases` in run.json, if it has one."""
         return None
 
     @property
     def command(self) -> str | None:
-        """Its entry under `scripts` in run.json, if it has one: what would follow `python`."""
+        """A script's entry under `scripts` in run.json: what would follow `python`."""
         return None

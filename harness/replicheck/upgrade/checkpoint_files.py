@@ -80,13 +80,13 @@ def saved_by(cell: Cell) -> list[SavedCheckpoint]:
 
 
 def saves_of(cell: Cell) -> SaveProblems | None:
-    """None if the run crashed, hung or could not be checked before the script's end."""
+    """Reads a run's problems with saves. A run that never came to the script's end has None."""
     file = _results(cell) / "saves.json"
     return SaveProblems.model_validate(read_without_secrets(file)) if file.exists() else None
 
 
 def loaded_by(cell: Cell, saved: SavedCheckpoint, folder: Path, outcome: Outcome) -> Loaded:
-    """`folder` is the cell's in the record, and `outcome` that of its script."""
+    """Reads how a cell loaded a checkpoint, given the cell's folder and its script's outcome."""
     file = _results(cell) / f"{saved.id}.json"
     record = LoadRecord(problem="the run did not get as far as loading it")
     if file.exists():

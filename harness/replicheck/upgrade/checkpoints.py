@@ -34,12 +34,12 @@ _VERDICTS: dict[Class, tuple[Verdict, Verdict]] = {
 def cross(
     cells: Sequence[Cell], stacks: tuple[Stack, Stack], session: Session, progress: Progress
 ) -> Compared:
-    """`cells` are the scripts' on the baseline. They have run on both stacks."""
+    """Compares the two stacks' loads. `cells` are the scripts' cells on the baseline."""
     changes: list[CellChange] = []
     not_covered: dict[str, str] = {}
     for name, own in grouped(session.options.runnable(cells), lambda c: c.workload.name).items():
         progress.doing(f"comparing the checkpoints of {name}")
-        script = _ScriptRuns({cell.devices: cell for cell in own}, stacks, session)
+        script = _OnBothStacks({cell.devices: cell for cell in own}, stacks, session)
         left_out = script.left_out()
         for saved in checkpoint_files.saved_by(own[0]):
             not_compared: list[str] = []
@@ -55,7 +55,7 @@ def cross(
 
 
 @dataclass(frozen=True)
-class _ScriptRuns:
+class _OnBothStacks:
     cells: Mapping[int, Cell]  # on the baseline, by their devices
     stacks: tuple[Stack, Stack]
     session: Session

@@ -23,7 +23,7 @@ class StateComparison:
     in_neither: list[str] = field(default_factory=list)
 
     def allow_for_unsaved_slots(self) -> None:
-        """For a file that the baseline cannot load, and which may have no optimizer's state."""
+        """Stops counting lost slots: a file that the baseline cannot load may have none."""
         self.in_neither += (name for name in self.lost if name.startswith(_SLOTS))
         self.lost = [name for name in self.lost if not name.startswith(_SLOTS)]
 

@@ -17,7 +17,7 @@ _SAME_FIGURE = 0.02
 
 
 def between_stacks(before: Side, after: Side) -> Conclusions:
-    """Both stacks ran the same batches from the same weights, so their values should agree."""
+    """Compares the calls on two stacks, which ran the same batches from the same weights."""
     references, rtol = (before.reference, after.reference), after.cell.workload.rtol
     return CallComparison(
         after.evidence, before.evidence, 1, rtol, ON_THE_BASELINE, references
@@ -76,7 +76,7 @@ def _part_of(finding: Finding) -> tuple[str | None, str, str]:
 
 
 def _is_same(old: Finding, new: Finding, other_random_numbers: bool) -> bool:
-    """With other random numbers, only a factor can be told again."""
+    """Whether two findings are one fault. With other random numbers, a factor must repeat."""
     places = {(f.call, f.phase, f.kind, f.how) for f in (old, new)}
     if other_random_numbers and new.how == "scaled":
         return len(places) == 1 and math.isclose(

@@ -50,7 +50,7 @@ class Side:
 
     @property
     def comparison(self) -> Comparison:
-        """Its values against those of its own stack's reference."""
+        """The comparison of the cell's values with those of its own stack's reference."""
         compare = recorded_values.compare if self.is_script else case_verdict.compare
         return compare(self.cell, self.evidence, self.reference)
 

@@ -24,7 +24,7 @@ _LIBRARY = re.compile(r"\.(so|dylib)\b")
 
 
 def changed_packages(baseline: Stack, candidate: Stack) -> set[str] | None:
-    """Those whose files differ. It is not known for an interpreter, which has no lock."""
+    """Returns the packages whose files differ, or None for an interpreter, which has no lock."""
     if baseline.name == candidate.name:
         return set()
     if not (baseline.lock and candidate.lock):

@@ -24,7 +24,7 @@ class _Watcher:
             self.write([top])
 
     def write(self, names: Iterable[str]) -> None:
-        """Each name is written at once, since the cell may crash or hang."""
+        """Writes each new name at once, since the cell may crash or hang."""
         if self.file:
             with open(self.file, "ab") as file:
                 file.write(b"".join(os.fsencode(name) + b"\n" for name in names))

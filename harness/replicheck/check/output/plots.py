@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from replicheck.check.judge.calls.comparison import CallComparison
-from replicheck.check.judge.calls.phase import Compared, PhaseComparison
+from replicheck.check.judge.calls.phase import PhaseComparison, ValueGroup
 from replicheck.judge.arrays import Array, relative_error
 from replicheck.support.grouping import grouped
 
@@ -70,7 +70,7 @@ def of_job(comparisons: Sequence[CallComparison]) -> list[Group]:
     return list(groups.values())
 
 
-def _plots(comparison: PhaseComparison, part: Compared) -> Iterator[Plot]:
+def _plots(comparison: PhaseComparison, part: ValueGroup) -> Iterator[Plot]:
     series, names, wrong = part.series, part.names, {found.name for found in part.differences}
     is_by_layer = part.kind in ("gradient", "update", "slots")
     limit = min(map(series.limit, series.pairs))

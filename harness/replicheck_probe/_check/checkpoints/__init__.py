@@ -82,7 +82,7 @@ class Checkpoints:
         return any(s.was_reached and s.line not in self._saves.lines for s in self._saved)
 
     def _give_up(self, kind: str, error: Optional[BaseException] = None) -> NoReturn:
-        """Stands for `Cell.end`, which would write the report again."""
+        """Replaces `Cell.end`, which would write the report again."""
         is_the_script = threading.current_thread() is threading.main_thread() is not self._thread
         if error is None or is_the_script:
             threading.Event().wait()

@@ -19,7 +19,7 @@ _MADE_UP_BATCH_SIZE, _MADE_UP_LENGTH = 4, 32
 
 
 def with_new_model(attempt: LoadAttempt, loaded: Any, saved: Optional[Any]) -> None:
-    """`saved` is this run's model in the place of the one that the baseline saved."""
+    """Tries a newly loaded model. `saved` is this run's twin of the one that was saved."""
     source = _call_to_repeat(attempt, lambda model: model is saved)
     if source:
         _call_keras(attempt, source, loaded, bool(OneModel(loaded).optimizers))

@@ -38,7 +38,7 @@ _TREES = ("Standard", "PyTree")
 _NOT_DUE = "its manager did not save in the shortened run"
 
 
-class _Item(NamedTuple):
+class _OrbaxItem(NamedTuple):
     kind: str  # as in the name of its class of arguments, such as `Standard` in `StandardSave`
     tree: Any
 
@@ -47,7 +47,7 @@ class _Tree:
     """The saves from one line that have one structure."""
 
     def __init__(self) -> None:
-        self.targets: Dict[str, _Item] = {}  # with the shapes and shardings of this run
+        self.targets: Dict[str, _OrbaxItem] = {}  # with the shapes and shardings of this run
         self.entry: Optional[SavedCheckpoint] = None
         self.copied_at: List[int] = []
 
@@ -90,7 +90,7 @@ class OrbaxTrees(Format):
                     tree.entry = self._copy(key, name, is_manager, items)
         return result
 
-    def _tree_for(self, line: str, items: Dict[str, _Item]) -> Tuple[Any, Optional[_Tree]]:
+    def _tree_for(self, line: str, items: Dict[str, _OrbaxItem]) -> Tuple[Any, Optional[_Tree]]:
         trees = self._trees.setdefault(line, {})
         names = tuple(_leaves({n: item.tree for n, item in items.items() if item.kind in _TREES}))
         if names not in trees and len(trees) == MOST_FROM_A_LINE:
@@ -110,7 +110,7 @@ class OrbaxTrees(Format):
         return self.saves.are_kept and is_new
 
     def _copy(
-        self, key: List[Any], name: str, is_manager: bool, items: Dict[str, _Item]
+        self, key: List[Any], name: str, is_manager: bool, items: Dict[str, _OrbaxItem]
     ) -> SavedCheckpoint:
         saved_id = f"orbax{list(self._trees).index(key[0])}-{key[1]}"
         copy = os.path.join(self.saves.new_folder(saved_id), "0")
@@ -177,7 +177,9 @@ class OrbaxTrees(Format):
                     attempt.add_call(step.repeat(state))
 
 
-def _items(real: Any, owner: Any, arguments: Any, keywords: Dict[str, Any]) -> Dict[str, _Item]:
+def _items(
+    real: Any, owner: Any, arguments: Any, keywords: Dict[str, Any]
+) -> Dict[str, _OrbaxItem]:
     """Returns what a call saves, by the names of the items."""
     given = dict(keywords)
     with contextlib.suppress(TypeError):
@@ -192,17 +194,17 @@ def _items(real: Any, owner: Any, arguments: Any, keywords: Dict[str, Any]) -> D
     named = (given[name] for name in ("items", "item", "state") if name in given)
     tree = next(named, arguments[1] if len(arguments) > 1 else None)
     if not is_manager:
-        return {only: _Item(_kind_of(private.ORBAX_HANDLER.of(owner)), tree)}
+        return {only: _OrbaxItem(_kind_of(private.ORBAX_HANDLER.of(owner)), tree)}
     if private.saves_one_item(owner) or not isinstance(tree, dict):
-        return {only: _Item("PyTree", tree)}
+        return {only: _OrbaxItem("PyTree", tree)}
     has_arrays = {
         n: any(hasattr(v, "shape") for v in _leaves({n: t}).values()) for n, t in tree.items()
     }
-    return {n: _Item("PyTree" if has_arrays[n] else "Json", t) for n, t in tree.items()}
+    return {n: _OrbaxItem("PyTree" if has_arrays[n] else "Json", t) for n, t in tree.items()}
 
 
-def _item(args: Any) -> _Item:
-    return _Item(_kind_of(args), getattr(args, "item", None))
+def _item(args: Any) -> _OrbaxItem:
+    return _OrbaxItem(_kind_of(args), getattr(args, "item", None))
 
 
 def _kind_of(value: Any) -> str:
@@ -213,7 +215,7 @@ def _kind_of(value: Any) -> str:
     return next((kind for kind in (*_TREES, "Json") if name.startswith(kind)), name)
 
 
-def _restore(folder: str, is_managed: bool, targets: Dict[str, _Item]) -> Dict[str, Any]:
+def _restore(folder: str, is_managed: bool, targets: Dict[str, _OrbaxItem]) -> Dict[str, Any]:
     """Restores the items as a script would, each onto the devices of this run."""
     ocp = sys.modules[_PACKAGE]
     requested = {}

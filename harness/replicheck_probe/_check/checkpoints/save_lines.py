@@ -6,7 +6,7 @@ import re
 import sys
 from typing import Any, Dict, Iterator, List, NamedTuple, Set, Tuple
 
-from replicheck_probe._check.script.request import Request
+from replicheck_probe._check.script.request import ScriptRequest
 from replicheck_probe._check.script.user_code import own_texts
 
 _SAVES = re.compile(
@@ -21,17 +21,17 @@ _WRITES_OTHER_THINGS = re.compile(r"^(json|yaml|plt)\.|img|image|fig|anim", re.I
 _LIBRARY_NAMES = ("save", "save_weights", "save_model", "save_checkpoint")
 
 
-class _Site(NamedTuple):
+class _SaveCall(NamedTuple):
     file: str
     lines: range
     called: str  # such as `manager.save`
 
 
 class SaveLines:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ScriptRequest) -> None:
         self._request = request
         self._modules = -1
-        self._read: Dict[str, List[_Site]] = {}
+        self._read: Dict[str, List[_SaveCall]] = {}
 
     def unseen(self, seen: Set[str]) -> Dict[str, str]:
         """Returns those that have led to no known save, each with words for the report."""
@@ -51,7 +51,7 @@ class SaveLines:
         }
 
 
-def _sites(file: str, text: str) -> Iterator[_Site]:
+def _sites(file: str, text: str) -> Iterator[_SaveCall]:
     try:
         nodes = list(ast.walk(ast.parse(text)))
     except (SyntaxError, ValueError):
@@ -65,7 +65,7 @@ def _sites(file: str, text: str) -> Iterator[_Site]:
         if _is_a_save(called, name, words):
             last = max(getattr(part, "lineno", 0) for part in ast.walk(node))
             lines = range(node.lineno, (getattr(node, "end_lineno", None) or last) + 1)
-            yield _Site(os.path.basename(file), lines, called)
+            yield _SaveCall(os.path.basename(file), lines, called)
 
 
 def _is_a_save(called: str, name: str, words: str) -> bool:

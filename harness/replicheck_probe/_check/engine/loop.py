@@ -99,7 +99,7 @@ class LoopStep(Step, Generic[Arguments]):
         return True
 
     def __call__(self, arguments: Arguments, shapes: Hashable, may_be_last: bool = False) -> Any:
-        """Stands for one call. `may_be_last` says that no other step is known to follow."""
+        """Replaces one call. `may_be_last` says that no other step is known to follow."""
         script, call = self.script, self.call
         call.count += 1
         is_new = shapes not in self._results

@@ -10,7 +10,7 @@ from replicheck_probe._runner.values import ROUNDING
 
 
 class ModelParts(abc.ABC):
-    """Its methods look anew each time, because a first step may make layers and weights."""
+    """Lists layers, weights and metrics anew each time, since a first step may make some."""
 
     optimizers: Named
 

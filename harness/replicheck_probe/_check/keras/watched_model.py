@@ -33,7 +33,7 @@ class _InsideSteps:
 
 
 class _Hooks:
-    """They are made once, and serve every step. The control `unwatched` leaves steps alone."""
+    """The hooks that all steps share. The control `unwatched` has none inside a step."""
 
     def __init__(self, script: ScriptRun, backend: str) -> None:
         self.gradients = Gradients(backend == "jax")

@@ -14,7 +14,7 @@ from replicheck_probe._hooks.import_hooks import after_import
 _SUM_FROM_GRAD = re.compile(r'shard_map\)?/[^"]*transpose\([^"]*/psum(_invariant|2)')
 
 
-class _Loaded(NamedTuple):
+class _ImportedFramework(NamedTuple):
     name: str  # of the framework's row
     adapter: Adapter
 
@@ -26,7 +26,7 @@ class ScriptAdapter(Adapter):
         super().__init__(script.cell.request["device_kind"], script.devices, on_found)
         self._script = script
         self._trace = script.trace
-        self._loaded: Dict[str, _Loaded] = {}  # by the package of the back end
+        self._loaded: Dict[str, _ImportedFramework] = {}  # by the package of the back end
 
     def set_up(self, seed: int) -> None:
         device_mapping.protect_environment(self, self._trace.adjusted)
@@ -64,7 +64,7 @@ class ScriptAdapter(Adapter):
         adapter = _frameworks.load(framework, self.kind, self.count, seed, lambda found: None)
         adapter.needs_shared_work = True
         adapter.on_program = self._look_at_program
-        self._loaded[framework["packages"][0]] = _Loaded(framework["name"], adapter)
+        self._loaded[framework["packages"][0]] = _ImportedFramework(framework["name"], adapter)
         self.versions.update(adapter.versions)
         adapter.map_devices(self._trace.adjusted)
 
@@ -72,7 +72,7 @@ class ScriptAdapter(Adapter):
         if _SUM_FROM_GRAD.search(hlo):
             self._trace.traits.add("grad-in-shard-map")
 
-    def _active(self) -> Optional[_Loaded]:
+    def _active(self) -> Optional[_ImportedFramework]:
         """Finds the framework that trains. None if the script has imported none.
 
         A script may import several, as Keras does, and feed JAX from tf.data. If no driver has

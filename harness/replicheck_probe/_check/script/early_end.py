@@ -4,7 +4,7 @@ import threading
 import time
 from typing import Callable, List, NoReturn, Optional
 
-from replicheck_probe._check.script.request import Request
+from replicheck_probe._check.script.request import ScriptRequest
 from replicheck_probe._check.script.shared_store import SharedStore
 from replicheck_probe._check.script.user_code import main_thread_line
 from replicheck_probe._check.trace import Stall, Trace
@@ -25,7 +25,9 @@ class EarlyEnd:
     host tells which from the other runs, and may ask for a `patient` run, which never stalls.
     """
 
-    def __init__(self, cell: Cell, request: Request, trace: Trace, shared: SharedStore) -> None:
+    def __init__(
+        self, cell: Cell, request: ScriptRequest, trace: Trace, shared: SharedStore
+    ) -> None:
         self._cell = cell
         self._trace = trace
         self._shared = shared

@@ -6,7 +6,7 @@ with their options, and the JAX primitives that are traced.
 
 from typing import Any, List, Optional, Set
 
-from replicheck_probe._check.script.request import Request
+from replicheck_probe._check.script.request import ScriptRequest
 from replicheck_probe._check.script.user_code import own_names
 from replicheck_probe._frameworks.private import jax as private
 from replicheck_probe._hooks.import_hooks import after_import
@@ -24,7 +24,7 @@ _IN_KERAS = (
 
 
 class Features:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ScriptRequest) -> None:
         self._request = request
         self._seen: Set[str] = set()
         self._is_complete = True

@@ -12,7 +12,7 @@ from typing import Dict
 from replicheck_probe._system.exchange import Exchange
 
 
-class Milestones:
+class MilestoneClock:
     """Keeps milestones.json up to date, as `Milestones` in the host's model/outcome.py."""
 
     def __init__(self, host: Exchange) -> None:

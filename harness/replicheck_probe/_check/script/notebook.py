@@ -26,7 +26,7 @@ def run(name: str, cells: List[Dict[str, Any]], adjusted: Set[str]) -> Dict[str,
 
 
 class _Shell:
-    """Stands for IPython's shell. It runs the magics that a training job may depend on."""
+    """Replaces IPython's shell. It runs the magics that a training job may depend on."""
 
     def __init__(self, namespace: Dict[str, Any], adjusted: Set[str]) -> None:
         self._namespace = namespace

@@ -3,7 +3,7 @@
 from typing import Any, Dict, List, NamedTuple, Optional
 
 
-class Request(NamedTuple):
+class ScriptRequest(NamedTuple):
     folder: str  # the user's working folder
     target: str  # a path, or a module's name
     is_module: bool

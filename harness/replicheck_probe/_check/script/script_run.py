@@ -6,8 +6,8 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from replicheck_probe._check.script import user_code
 from replicheck_probe._check.script.early_end import EarlyEnd
-from replicheck_probe._check.script.milestones import Milestones
-from replicheck_probe._check.script.request import Request
+from replicheck_probe._check.script.milestones import MilestoneClock
+from replicheck_probe._check.script.request import ScriptRequest
 from replicheck_probe._check.script.shared_store import SharedStore
 from replicheck_probe._check.trace import (
     CheckedCall,
@@ -26,14 +26,14 @@ _MOST_NAMES = 1000  # in a list of the trace
 class ScriptRun:
     def __init__(self, cell: Cell) -> None:
         self.cell = cell
-        self.request = request = Request(**cell.request["check"])
+        self.request = request = ScriptRequest(**cell.request["check"])
         self.devices = cell.device_count
         self.has_hooks_in_steps = request.control != "unwatched"
         self.explains = request.control in ("again", "explain")  # it looks for a finding's cause
         self.trace = Trace()
         self.observations: Dict[Observation, Any] = {}
         self.shared = SharedStore(cell.host.path("shared"))
-        self.milestones = Milestones(cell.host)
+        self.milestones = MilestoneClock(cell.host)
         self.early_end = EarlyEnd(cell, request, self.trace, self.shared)
         self.backend: Optional[str] = None  # the package that computes, once a driver knows it
         self.is_busy = False  # inside a checked call, where a framework may call its own methods

@@ -12,7 +12,7 @@ import threading
 import traceback
 from typing import Any, Dict, Iterable, Iterator, Optional, Set, Tuple
 
-from replicheck_probe._check.script.request import Request
+from replicheck_probe._check.script.request import ScriptRequest
 from replicheck_probe._check.trace import SourceLine
 
 _PROBE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
@@ -103,7 +103,7 @@ def definition_at(file: str, first_line: int, name: str) -> SourceLine:
     return source_line(file, next(found, first_line), name)
 
 
-def own_texts(request: Request) -> Dict[str, str]:
+def own_texts(request: ScriptRequest) -> Dict[str, str]:
     """Returns the text of the script, and of the user's modules that it has loaded, by file."""
     modules = list(sys.modules.values())
     files = {getattr(module, "__dict__", {}).get("__file__") for module in modules}
@@ -120,7 +120,7 @@ def own_texts(request: Request) -> Dict[str, str]:
     return texts
 
 
-def own_names(request: Request) -> Set[str]:
+def own_names(request: ScriptRequest) -> Set[str]:
     """Returns the names that the user's loaded code uses."""
     return set().union(*map(names_in, own_texts(request).values()))
 

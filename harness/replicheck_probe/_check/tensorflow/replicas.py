@@ -62,7 +62,7 @@ class Replicas:
 
     @property
     def can_communicate(self) -> bool:
-        """False in a branch, a loop or a nested function, where replicas cannot wait for others."""
+        """Whether replicas can wait for each other. In a branch, loop or inner function, not."""
         return bool(self._tf.compat.v1.get_default_graph() is self._graph)
 
     def synchronises(self) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from replicheck.check.judge.calls.findings import CallPlace
-from replicheck.check.judge.calls.phase import Compared, PhaseComparison
+from replicheck.check.judge.calls.phase import PhaseComparison, ValueGroup
 from replicheck.check.judge.calls.values import names_in
 from replicheck.judge.difference_text import Against, listed
 from replicheck.judge.tolerance import CAP
@@ -81,7 +81,7 @@ class ComparedPhase:
             self.comparison.unpaired_logs - {*concluded.unpaired_logs}
         )
 
-    def _add_differences(self, concluded: Conclusions, wrong: Sequence[Compared]) -> None:
+    def _add_differences(self, concluded: Conclusions, wrong: Sequence[ValueGroup]) -> None:
         """Adds them in the order of their steps, so that a cause comes before its effects."""
         found = [(difference, part) for part in wrong for difference in part.differences]
         for difference, part in sorted(found, key=lambda pair: pair[0].step or 0):
@@ -93,10 +93,10 @@ class ComparedPhase:
             else:
                 concluded.findings.append(finding)
 
-    def _is_noisy(self, part: Compared) -> bool:
+    def _is_noisy(self, part: ValueGroup) -> bool:
         return _largest(part) > (self.comparison.noise.rtol or CAP)
 
-    def _excuse(self, part: Compared) -> str | None:
+    def _excuse(self, part: ValueGroup) -> str | None:
         if self.other_random_numbers:
             return self.other_random_numbers
         if "unclear" in (part.growth, self.comparison.gradient.growth):
@@ -117,7 +117,7 @@ class ComparedPhase:
             return "changes its weights too little for a comparison; raise the learning rate"
         return "captured nothing: no gradient reached an optimizer, and no weight changed"
 
-    def _add_agreement(self, concluded: Conclusions, right: Sequence[Compared]) -> None:
+    def _add_agreement(self, concluded: Conclusions, right: Sequence[ValueGroup]) -> None:
         assert self.place.call
         batch_sizes, steps = self.comparison.batch_sizes, dict[str, set[int]]()
         for part in right:
@@ -159,11 +159,11 @@ def _extent(steps: set[int], batch_sizes: Sequence[int]) -> str:
     return words
 
 
-def _largest(part: Compared) -> float:
+def _largest(part: ValueGroup) -> float:
     return max(part.series.errors.values())
 
 
-def _could_differ(part: Compared) -> bool:
+def _could_differ(part: ValueGroup) -> bool:
     return any(
         expected.any() for pairs in part.series.pairs.values() for _, expected in pairs.values()
     )

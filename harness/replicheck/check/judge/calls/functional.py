@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from replicheck.check.judge.calls import rounding_rules as rules
-from replicheck.check.judge.calls.phase import Compared, ComparedKind, PhaseComparison
+from replicheck.check.judge.calls.phase import GroupKind, PhaseComparison, ValueGroup
 from replicheck.check.judge.calls.series import Series
 from replicheck.check.judge.calls.values import PhaseValues
 from replicheck.judge.arrays import norm
@@ -21,7 +21,7 @@ from replicheck.support.grouping import grouped
 @dataclass(frozen=True)
 class FunctionalComparison(PhaseComparison):
     @cached_property
-    def gradient(self) -> Compared:
+    def gradient(self) -> ValueGroup:
         return self._leading[0] if self._leading else super().gradient
 
     @property
@@ -40,10 +40,10 @@ class FunctionalComparison(PhaseComparison):
         return {w: [slot.name for slot in slots.get(w, ())] for w in self.expected.names("update")}
 
     @cached_property
-    def _leading(self) -> list[Compared]:
+    def _leading(self) -> list[ValueGroup]:
         """The values that stand for the gradient: itself, first moments, and plain updates."""
         of_weights = {slot for slots in self._slots.values() for slot in slots[1:]}
-        groups: dict[ComparedKind, list[str]] = {
+        groups: dict[GroupKind, list[str]] = {
             "gradient": self._names("gradient"),
             "slots": [name for name in self._names("slots") if name not in of_weights],
             "update": [name for name in self._names("update") if not self._slots.get(name)],
@@ -56,10 +56,10 @@ class FunctionalComparison(PhaseComparison):
             series = self._series(kind, names, self._factor(growth), steps, may_flip=True)
             if kind == "update":
                 series = self._resolved(self._at_its_rate(series))
-            found += [Compared(kind, series, growth)] if series.pairs else []
+            found += [ValueGroup(kind, series, growth)] if series.pairs else []
         return found
 
-    def _from_gradient(self) -> Iterator[Compared]:
+    def _from_gradient(self) -> Iterator[ValueGroup]:
         """The other slots, and the updates that are made of slots."""
         yield from self._leading[1:]
         if self.gradient.growth != "none":
@@ -69,9 +69,9 @@ class FunctionalComparison(PhaseComparison):
         limits = {"steps": self._right_steps, "widened": self._update_limits(errors)}
         for rank in range(1, max(map(len, kept.values()), default=0)):
             names = [slots[rank] for slots in kept.values() if slots[rank:]]
-            yield Compared("slots", self._series("slots", names, **limits))  # type: ignore[arg-type]
+            yield ValueGroup("slots", self._series("slots", names, **limits))  # type: ignore[arg-type]
         names = [weight for weight, slots in kept.items() if slots]
-        yield Compared("update", self._at_its_rate(self._series("update", names, **limits)))  # type: ignore[arg-type]
+        yield ValueGroup("update", self._at_its_rate(self._series("update", names, **limits)))  # type: ignore[arg-type]
 
     def _at_its_rate(self, series: Series) -> Series:
         """Allows for the weights' last bit, and for a learning rate that the script has changed."""
@@ -98,7 +98,7 @@ class FunctionalComparison(PhaseComparison):
         }
         return replace(series, pairs=pairs)
 
-    def _log(self, name: str) -> Compared:
+    def _log(self, name: str) -> ValueGroup:
         log = super()._log(name)
         if not (self.noise.least and name in self.expected.call.counts) or self.noise.rtol:
             return log

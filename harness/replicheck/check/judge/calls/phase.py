@@ -20,16 +20,16 @@ from replicheck.model.difference import Difference
 from replicheck.model.trace import ValueKind
 from replicheck.support.grouping import grouped
 
-ComparedKind = Literal[
+GroupKind = Literal[
     "gradient", "update", "slots", "state", "logs", "metrics", "outputs", "shape", "weights"
 ]
 
 
 @dataclass(frozen=True)
-class Compared:
+class ValueGroup:
     """Values of one kind that were judged together."""
 
-    kind: ComparedKind
+    kind: GroupKind
     series: Series
     growth: Growth = "none"
 
@@ -62,22 +62,22 @@ class PhaseComparison:
     between_stacks: bool = False
 
     @cached_property
-    def compared(self) -> list[Compared]:
+    def compared(self) -> list[ValueGroup]:
         """All that was compared. What follows from a wrong gradient or log is left out."""
         found = [self.gradient, *self._from_gradient(), *self._state(), *self._logs]
         found += [*self._metrics(), *self._outputs(), *self._loaded()]
         return [part for part in found if part.series.pairs]
 
     @cached_property
-    def gradient(self) -> Compared:
+    def gradient(self) -> ValueGroup:
         names = self._names("gradient")
         growth = self._growth("gradient", names)
         series = self._series("gradient", names, self._factor(growth), may_flip=True)
-        return Compared("gradient", series, growth)
+        return ValueGroup("gradient", series, growth)
 
     @cached_property
     def rates_agree(self) -> bool:
-        """Between two stacks, another rate is no excuse: it is the release that has changed it."""
+        """Whether the learning rates agree. A rate that a release has changed excuses nothing."""
         rates = self._series("rate", names_in(self.expected.steps("rate")))
         return self.between_stacks or not rates.differences
 
@@ -135,7 +135,7 @@ class PhaseComparison:
         )
         return dict(enumerate(itertools.accumulate(accepted, max)))
 
-    def _from_gradient(self) -> Iterator[Compared]:
+    def _from_gradient(self) -> Iterator[ValueGroup]:
         """The updates and the slots."""
         kept = [
             error for name, error in self._weight_errors.items() if name not in self.rounded_weights
@@ -146,16 +146,18 @@ class PhaseComparison:
         if are_comparable:
             names = [name for name in weights if name not in self.rounded_weights]
             floors = self.noise.resolution(weights)
-            yield Compared(
+            yield ValueGroup(
                 "update", self._series("update", names, steps=steps, floors=floors, widened=widened)
             )
         if self.between_stacks or not self.batch_sizes:
             return
         for names in self._slots_by_role():
             if is_whole_numbers(self.expected.first("slots").get(names[0], np.zeros(0))):
-                yield Compared("slots", self._series("slots", names, steps=steps))
+                yield ValueGroup("slots", self._series("slots", names, steps=steps))
             elif are_comparable:
-                yield Compared("slots", self._series("slots", names, steps=steps, widened=widened))
+                yield ValueGroup(
+                    "slots", self._series("slots", names, steps=steps, widened=widened)
+                )
 
     def _update_limits(self, errors: list[float]) -> dict[int, float]:
         return dict.fromkeys(range(len(self.batch_sizes)), rules.update_limit(errors))
@@ -167,21 +169,21 @@ class PhaseComparison:
         names = (name for name in self._names("slots") if name not in rounded)
         return list(grouped(names, lambda n: slots[n].role if n in slots else n).values())
 
-    def _state(self) -> Iterator[Compared]:
+    def _state(self) -> Iterator[ValueGroup]:
         """How the weights that are not trained have changed. Each has a scale of its own."""
         first = (value for value in self.expected.first("state").values() if finite(value))
         size = norm(first)
         for name, resolution in self.noise.resolution(self._names("state")).items():
             floors = {name: rules.state_floor(size, len(self.batch_sizes), resolution)}
-            yield Compared(
+            yield ValueGroup(
                 "state", self._series("state", [name], floors=floors, widened=self._accepted_errors)
             )
 
     @cached_property
-    def _logs(self) -> list[Compared]:
+    def _logs(self) -> list[ValueGroup]:
         return [self._log(name) for name in self._names("logs")]
 
-    def _log(self, name: str) -> Compared:
+    def _log(self, name: str) -> ValueGroup:
         sizes = [
             norm([named[name]]) for named in self.expected.steps("logs").values() if name in named
         ]
@@ -192,7 +194,7 @@ class PhaseComparison:
         growth = self._growth("logs", [name])
         if series.differences and growth == "with the rows":  # a count grows too, and stays so
             series = self._series("logs", [name], self._factor(growth), floors={name: floor})
-        return Compared("logs", series, growth)
+        return ValueGroup("logs", series, growth)
 
     def _follows_counts(self, series: Series, name: str) -> bool:
         """Whether the log is the result of a metric in which a prediction flipped."""
@@ -204,7 +206,7 @@ class PhaseComparison:
             name == metric or name.endswith(f"_{metric}") for metric in metric_names
         )
 
-    def _metrics(self) -> Iterator[Compared]:
+    def _metrics(self) -> Iterator[ValueGroup]:
         if self.between_stacks or any(log.growth != "none" for log in self._logs):
             return
         wrong = [found.step or 0 for log in self._logs for found in log.differences]
@@ -218,23 +220,23 @@ class PhaseComparison:
             series = self._series(
                 "metrics", [name], factor, own, floors=floors, widened=self._accepted_errors
             )
-            yield Compared("metrics", series)
+            yield ValueGroup("metrics", series)
 
-    def _outputs(self) -> Iterator[Compared]:
+    def _outputs(self) -> Iterator[ValueGroup]:
         for name in self._names("outputs"):
             shapes = self._series("shape", [name])
             yield (
-                Compared("shape", shapes)
+                ValueGroup("shape", shapes)
                 if shapes.differences
-                else Compared("outputs", self._series("outputs", [name]))
+                else ValueGroup("outputs", self._series("outputs", [name]))
             )
 
-    def _loaded(self) -> Iterator[Compared]:
+    def _loaded(self) -> Iterator[ValueGroup]:
         if not self.batch_sizes:
-            kinds: tuple[ComparedKind, ...] = ("weights", "slots")
+            kinds: tuple[GroupKind, ...] = ("weights", "slots")
             for kind in kinds[:1] if self.between_stacks else kinds:
                 for name in self._names(kind):
-                    yield Compared(kind, self._series(kind, [name]))
+                    yield ValueGroup(kind, self._series(kind, [name]))
 
     def _names(self, kind: ValueKind) -> list[str]:
         actual, expected = self.actual.steps(kind), self.expected.steps(kind)

@@ -28,7 +28,7 @@ class _Value:
 
 class Divergence:
     def __init__(self, several: Graph, one: Graph, devices: int, result: str | None) -> None:
-        """`result` is the one that is wrong, if the graph knows it by that name."""
+        """`result` names the wrong value, which may or may not be among the graph's results."""
         self._graph, self._devices = several, devices
         on_one = dict(_by_place(one))
         self._values: list[_Value] = []

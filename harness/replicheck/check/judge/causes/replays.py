@@ -41,8 +41,10 @@ class Replays:
         return bool(pairs) and relative_error(*pairs) <= _SHARE * min(finding.error or 0, 1)
 
     def cause(self, finding: Finding, suspected: Cause) -> Cause:
-        """`suspected` is what the step's operations suggest. Identical shards may differ from one
-        device by no single factor if one term is scaled, and by a factor if each one is clipped.
+        """Returns the cause. `suspected` is what the step's operations suggest.
+
+        The replays alone can mislead. If one term of a loss is scaled, identical shards differ
+        from one device by no single factor. If each shard is clipped, they differ by a factor.
         """
         same = self._pairs(finding, self.several, "same", self.one, "same", self.factor)
         if not same or finding.error is None:
@@ -61,7 +63,7 @@ class Replays:
         return "not-reduced" if is_same or is_factor else "unknown"
 
     def _is_factor(self, value: Array, expected: Array) -> bool:
-        """Any two single numbers have a ratio, so theirs must come from the device count."""
+        """Whether one is a multiple of the other. Of single numbers, only a device count counts."""
         ratio = single_factor(value, expected) or 0
         is_count = ratio and any(is_device_count(r, self.devices) for r in (ratio, 1 / ratio))
         return bool(is_count) or is_multiple(value, expected)
@@ -75,7 +77,7 @@ class Replays:
         expected_in: Experiment,
         factor: float = 1,
     ) -> list[tuple[Array, Array]]:
-        """Those of the finding's step. Of a Keras call, only the first step is replayed."""
+        """Pairs the values of the finding's step. A Keras call replays only its first step."""
         kind = cast(ValueKind, finding.kind)
         first, second = actual.steps(kind, actual_in), expected.steps(kind, expected_in)
         step = finding.step or 0

@@ -44,7 +44,7 @@ class Placement:
             elif split_axis(sharding) is not None and not call.function.is_pmap:
                 self.axes.setdefault(index, split_axis(sharding) or 0)
         self.stacked = set(self.axes) if call.function.is_pmap else _stacked_by_hand(program)
-        self.unlike = {
+        self.per_device = {
             index
             for index in self.axes
             if index not in self.stacked or not are_alike(as_array(call.leaves[index]))
@@ -205,7 +205,7 @@ class Replayer:
 
 
 def _sharding(leaf: Any) -> Any:
-    """Where the script put it, if it did. A sharding of the older `pmap` fits only one shape."""
+    """Returns the sharding that the script chose. That of the older `pmap` fits one shape only."""
     is_placed = isinstance(leaf, sys.modules["jax"].Array) and is_committed(leaf)
     return leaf.sharding if is_placed and "Pmap" not in type(leaf.sharding).__name__ else None
 

@@ -26,7 +26,7 @@ class CompiledFunction:
         self.steps: Dict[Hashable, Any] = {}  # by a call's `key`; None for one that is no step
 
     def is_static(self, place: Any, count: int) -> bool:
-        """`place` is an argument's position or its keyword."""
+        """Whether the argument at a position, or with a keyword, is static in a call."""
         names = {place, place - count} if isinstance(place, int) else {place}
         for position, name in enumerate(self.parameters):
             if place in (position, name):
@@ -82,7 +82,7 @@ def result_names(results: Any) -> List[str]:
 
 
 def _as_the_user_gave_them() -> List[Tuple[str, Any]]:
-    """Flax NNX and Equinox flatten a model before JAX sees it. Their wrapper still has it."""
+    """Names the arrays as the user's call had them, before Flax NNX or Equinox flattened them."""
     frame: Any = sys._getframe()
     while frame.f_back and is_library(frame.f_back.f_code.co_filename):
         frame = frame.f_back

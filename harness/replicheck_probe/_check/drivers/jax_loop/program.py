@@ -54,7 +54,7 @@ class Program:
         ]
 
     def after(self, starts: Iterable[Node]) -> Set[Node]:
-        """These nodes, and all that depend on them."""
+        """Returns these nodes, and all that depend on them."""
         found = set(starts)
         for node in self.nodes:
             if not found.isdisjoint(node.inputs):
@@ -62,7 +62,7 @@ class Program:
         return found
 
     def before(self, ends: Iterable[Node]) -> Set[Node]:
-        """These nodes, and all that they depend on."""
+        """Returns these nodes, and all that they depend on."""
         found = set(ends)
         for node in reversed(self.nodes):
             if node in found:
@@ -133,7 +133,7 @@ class Program:
         return [self._add(last, [r], var.aval, eqns) for r, var in zip(results, eqn.outvars)]
 
     def _note_shardings(self, eqn: Any, operands: List[Node]) -> None:
-        """Each release and each primitive has its own name for how an operand is split."""
+        """Notes along which axes an operation splits arguments. Each has its own name for that."""
         for key, value in eqn.params.items():
             if key in ("sharding", "dst_sharding"):
                 value = [value]

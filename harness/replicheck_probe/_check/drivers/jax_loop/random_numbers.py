@@ -21,7 +21,7 @@ REAL, MATCHED, FIXED = range(3)
 _Stream = Tuple[int, int, List[int]]  # an op's number, its seed, and its shape in the first run
 
 
-class RandomNumbers:
+class MatchedRandomNumbers:
     def __init__(self) -> None:
         self.mode = REAL
         self._keys: Dict[int, List[Any]] = collections.defaultdict(list)

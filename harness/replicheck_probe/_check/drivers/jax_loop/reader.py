@@ -24,7 +24,7 @@ class Reader:
         devices: int,
         is_pmap: bool,
     ) -> None:
-        """`devices` is how many of them the function is mapped over."""
+        """`devices` is the number of devices over which the function is mapped."""
         self._call = call
         self._roles = roles
         self._devices = devices

@@ -18,8 +18,8 @@ PASSING = frozenset(_PASSING.split())
 class Roles:
     """Reads from the traced program which results are weights, slots, other state or outputs."""
 
-    def __init__(self, program: Program, unlike: Set[int]) -> None:
-        """`unlike` has the arguments of which each device holds something of its own."""
+    def __init__(self, program: Program, per_device: Set[int]) -> None:
+        """`per_device` has the arguments of which each device holds something of its own."""
         self.program = program
         live = program.before(program.outputs)
         backward = [node for node in program.nodes if node.is_backward and node in live]
@@ -35,12 +35,12 @@ class Roles:
                 if (program.inputs[found].shape, program.inputs[found].dtype)
                 == (output.shape, output.dtype)
                 and found not in self.carried.values()
-                and (found not in unlike or output in self.after_gradient)
+                and (found not in per_device or output in self.after_gradient)
             )
             found = None if self._is_gradient(output) else next(alike, None)
             if found is not None:
                 self.carried[index] = found
-        self.batch = unlike - self.keys - set(self.carried.values())
+        self.batch = per_device - self.keys - set(self.carried.values())
         self.has_gradient = bool(backward)
         data = [program.inputs[index] for index in self.batch] + program.random_ops + backward
         self.after_data = program.after(data)

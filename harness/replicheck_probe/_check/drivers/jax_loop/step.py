@@ -14,7 +14,7 @@ from replicheck_probe._check.drivers.jax_loop.random_numbers import (
     FIXED,
     MATCHED,
     REAL,
-    RandomNumbers,
+    MatchedRandomNumbers,
     can_be_matched,
 )
 from replicheck_probe._check.drivers.jax_loop.reader import Reader
@@ -37,7 +37,7 @@ class Traced:
         self.program = program
         self.results = results
         self.placement = Placement(arguments, program)
-        self.roles = Roles(program, self.placement.unlike)
+        self.roles = Roles(program, self.placement.per_device)
         self.names = arguments.names()
         self.row_axes = self.placement.row_axes(arguments, self.roles, self.names)
 
@@ -59,11 +59,11 @@ class JaxStep(LoopStep[JaxCall]):
         self._devices = stacked[0] if stacked else script.devices
         # The first run's names and roles count: one device cannot tell its batch from its weights.
         draws_apart = traced.program.is_manual or bool(traced.roles.keys & set(placement.axes))
-        names, unlike, draws_apart = script.shared.once(
-            f"{call_id}.roles", lambda: [traced.names, sorted(placement.unlike), draws_apart]
+        names, per_device, draws_apart = script.shared.once(
+            f"{call_id}.roles", lambda: [traced.names, sorted(placement.per_device), draws_apart]
         )
         is_alike = len(names) == len(traced.names)
-        self._roles = Roles(traced.program, set(unlike)) if is_alike else traced.roles
+        self._roles = Roles(traced.program, set(per_device)) if is_alike else traced.roles
         self._reader = Reader(
             self.call,
             self._roles,
@@ -72,7 +72,7 @@ class JaxStep(LoopStep[JaxCall]):
             self._devices,
             arguments.function.is_pmap,
         )
-        self._random = RandomNumbers()
+        self._random = MatchedRandomNumbers()
         self._traces: Dict[Hashable, Tuple[Program, Any]] = {
             arguments.shapes: (traced.program, traced.results)
         }

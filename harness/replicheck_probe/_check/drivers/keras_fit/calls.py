@@ -42,7 +42,7 @@ class KerasCalls:
         self._saved: Set[str] = set()
 
     def compute(self, method: str, real: Any, *arguments: Any, **keywords: Any) -> Any:
-        """Stands for fit, evaluate, predict and the `*_on_batch` methods."""
+        """Replaces fit, evaluate, predict and the `*_on_batch` methods."""
         script = self._script
         if script.is_internal:
             return real(*arguments, **keywords)
@@ -63,7 +63,7 @@ class KerasCalls:
         return self._results[key] if method == "fit" else copy.deepcopy(self._results[key])
 
     def save(self, real: Any, model: Any, *arguments: Any, **keywords: Any) -> Any:
-        """Stands for the functions that save a model. Every run saves the same state."""
+        """Replaces the functions that save a model. Every run saves the same state."""
         if (
             self._script.is_internal
             or not self._trace.calls
@@ -103,7 +103,7 @@ class KerasCalls:
         return result
 
     def apply(self, real: Any, *arguments: Any, **keywords: Any) -> Any:
-        """Stands for the methods that apply gradients, to notice a loop of the script's own."""
+        """Replaces the methods that apply gradients, to notice a loop of the script's own."""
         if not self._script.is_busy and not self._trace.unchecked_update:
             self._trace.unchecked_update = calling_line()
         return real(*arguments, **keywords)

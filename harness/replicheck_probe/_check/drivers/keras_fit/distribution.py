@@ -104,7 +104,7 @@ class Distribution:
                 self._trace.adjusted.add(_DISTRIBUTED.format("MirroredStrategy"))
 
     def clear(self, real: Any, *arguments: Any, **keywords: Any) -> None:
-        """Stands for `clear_session`, which would also undo --distribute."""
+        """Replaces `clear_session`, which would also undo --distribute."""
         if self._default is not None:
             sys.modules["tensorflow"].distribute.experimental_set_strategy(None)
         real(*arguments, **keywords)

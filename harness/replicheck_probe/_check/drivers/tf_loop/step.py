@@ -136,7 +136,7 @@ class TensorFlowStep(LoopStep[StrategyCall]):
         self._first = self._first or self._loaded
 
     def run_unchecked(self, arguments: StrategyCall) -> Any:
-        """Where the last replay's result has the right shapes, using it saves a trace."""
+        """Makes the call, unless the last replay's result will do, which saves tracing it."""
         parts = (part for leaf in nests.leaves(self._result) for part in arguments.parts(leaf))
         is_numbers = not any(np.ndim(part) for part in parts if hasattr(part, "shape"))
         if self.call.count == 1 and self.batch_sizes and is_numbers:
