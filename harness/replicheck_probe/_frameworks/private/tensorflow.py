@@ -20,7 +20,7 @@ DISTRIBUTED_VARIABLE = PrivateName(
 BUILT_IN_KERAS = PrivateName("tensorflow.python.keras", "Model", "2.0", "2.6")  # it is tf.keras
 VARIABLE_ID = PrivateName("Variable", "_unique_id", "2.5")
 REPLICA_SPECS = PrivateName("PerReplicaSpec", "_value_specs", "2.5")
-ORIGINAL_DATASET = PrivateName("DistributedDataset", "_original_dataset", "2.5")
+ORIGINAL_DATASET = PrivateName("DistributedDataset", "_original_dataset", "2.7")
 INPUT_DATASETS = PrivateName("Dataset", "_inputs", "2.5")
 STATEFUL_RANDOM_OPS = PrivateName("tensorflow.python.ops.gen_random_ops", "random_uniform", "2.5")
 STATELESS_RANDOM_OPS = PrivateName(
@@ -43,9 +43,10 @@ def random_op(name: str) -> Optional[PrivateName]:
 
 def datasets_behind(dataset: Any) -> Iterator[Any]:
     """Yields a dataset and those that it is made from, as long as each has a single input."""
-    if type(dataset).__name__ == ORIGINAL_DATASET.owner:
+    tf = sys.modules["tensorflow"]
+    if type(dataset).__name__ == ORIGINAL_DATASET.owner and ORIGINAL_DATASET.is_in(tf.__version__):
         dataset = ORIGINAL_DATASET.of(dataset)
     inputs = [dataset]
-    while len(inputs) == 1 and isinstance(inputs[0], sys.modules["tensorflow"].data.Dataset):
+    while len(inputs) == 1 and isinstance(inputs[0], tf.data.Dataset):
         yield inputs[0]
         inputs = INPUT_DATASETS.of(inputs[0])()
