@@ -58,6 +58,7 @@ def test_a_finding_has_its_cause_its_line_its_fix_and_an_annotation(project):
             for name in (
                 "pmap_sgd, the shard's token count",
                 "linen_pmap, a mean of the shards' recalls",
+                "shard_map_contrastive, one device alone waits in a collective",  # in its first step
                 "tf_keras_layers, reduce_mean",
                 "tf_keras_layers, the model is built in the step",
                 "keras_fit, the loss is one number",
@@ -69,7 +70,8 @@ def test_a_finding_has_its_cause_its_line_its_fix_and_an_annotation(project):
 def test_a_planted_fault_is_explained(project, name):
     """The causes are tested in engine/. These add each framework's graph and its failures."""
     fault = FAULTS[name]
-    first = check(project, loop(fault["program"], *fault["changes"])).check["findings"][0]
+    source = loop(fault["program"], *fault["changes"])
+    first = check(project, source, *fault.get("flags", ())).check["findings"][0]
     assert (first["cause"], first["function"]) == (fault["cause"], fault["function"])
 
 
