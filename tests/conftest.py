@@ -72,11 +72,21 @@ def core_devices(request):
 
 
 @pytest.fixture(scope="session")
-def core_run(tmp_path_factory, core_devices):
+def core_variants(core_devices):
+    """The variants of the core cases to run, or none for all.
+
+    The others, mostly wrong fixes, take nearly half of the time, so only the slow run has them.
+    """
+    return ("repro", "fixed") if core_devices == "2" else ()
+
+
+@pytest.fixture(scope="session")
+def core_run(tmp_path_factory, core_devices, core_variants):
     """Every core case on all its stacks, run once for all the tests that read it."""
+    flags = ["--devices", core_devices, *(f"--variant={name}" for name in core_variants)]
     project = Project(tmp_path_factory.mktemp("core"))
     project.may_fork = False
-    return project.run("--tag", "core", "--devices", core_devices, cases=ROOT / "cases")
+    return project.run("--tag", "core", *flags, cases=ROOT / "cases")
 
 
 @pytest.fixture

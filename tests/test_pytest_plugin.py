@@ -25,9 +25,12 @@ def judged(result):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("selection", ["yolo", "core"])
-def test_xdist_gives_the_verdicts_of_the_command(project, core_run, core_devices, selection):
+def test_xdist_gives_the_verdicts_of_the_command(
+    project, core_run, core_devices, core_variants, selection
+):
     devices = f"--replicheck-devices={core_devices}"
-    result = run_pytest(project, "cases", "-n", "2", "-k", selection, devices, cwd=ROOT)
+    variants = " and (repro or fixed) and not repro_" if core_variants else ""
+    result = run_pytest(project, "cases", "-n", "2", "-k", selection + variants, devices, cwd=ROOT)
     assert result.code == 0, result.stdout
     wanted = {id: v for id, v in judged(core_run).items() if selection == "core" or selection in id}
     assert judged(result) == wanted

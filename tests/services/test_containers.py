@@ -37,20 +37,18 @@ def leftovers(engine):
 @pytest.mark.parametrize(
     ("case", "stack", "variants"),
     [
-        ("seq2seq_initial_state", "tf1.4-keras2.1.4", ()),
+        pytest.param("seq2seq_initial_state", "tf1.4-keras2.1.4", (), marks=pytest.mark.slow),
         pytest.param("yolo_loss_concat", "tf1.8-keras2.2.0", (), marks=pytest.mark.slow),
-        pytest.param("bidaf_ema_scope", "tf1.2", (), marks=pytest.mark.slow),
+        ("bidaf_ema_scope", "tf1.2", ()),
         pytest.param("wavenet_while_loop", "tf1.10", (), marks=pytest.mark.slow),
-        pytest.param(
-            "wavenet_while_loop", "tf1.4-keras2.1.4", ("--variant", "repro"), marks=pytest.mark.slow
-        ),
+        pytest.param("wavenet_while_loop", "tf1.4-keras2.1.4", ("repro",), marks=pytest.mark.slow),
         pytest.param("xmcgan_batch_dims", "tf2.5-jax0.2.25", (), marks=pytest.mark.slow),
     ],
 )
 def test_verdicts_and_values_are_those_of_a_local_run(
-    project, core_run, core_devices, in_docker, leftovers, case, stack, variants
+    project, core_run, core_devices, core_variants, in_docker, leftovers, case, stack, variants
 ):
-    narrowed = ("--devices", core_devices, *variants)
+    narrowed = ("--devices", core_devices, *(f"--variant={v}" for v in variants or core_variants))
     result = project.run(case, "--stack", stack, *narrowed, *in_docker, cases=ROOT / "cases")
     assert result.code == 0, result.stdout
     local = {cell["id"]: cell for cell in core_run.record["cells"]}
@@ -246,6 +244,7 @@ def test_an_owner_is_dead_only_if_that_is_known(engine, change, dead):
     assert Owner(**vars(me) | change).is_known_dead(to=me) == dead
 
 
+@pytest.mark.slow
 def test_the_plugin_runs_containers_under_xdist(project, base, leftovers):
     project.case("sample", GUARD, fixed=RIGHT)
     options = ["--replicheck-runtime=docker", f"--replicheck-base-image={base}", "-n", "2"]

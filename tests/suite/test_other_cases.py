@@ -12,13 +12,20 @@ from samples import ROOT
 
 NEWEST = ("current", "jax")
 MATRIX = results.by_case(results.full_matrix())
+# One case for each symptom: an error, a crash, a hang and wrong values.
+IN_MAKE_TEST = (
+    "make_mesh_explicit_axes",
+    "negative_dilated_pad_abort",
+    "callback_error_hang",
+    "pmap_psum_in_loss",
+)
 CHANGED = results.changed_cases()
 
 
 def parts():
     """The newest stacks on several devices, and all of a case that has changed.
 
-    `current` takes minutes, so a case that has not changed runs there only in `make test-all`.
+    They take minutes, so most cases that have not changed run only in `make test-all`.
     """
     for case in Catalog().cases():
         if "core" not in case.spec.tags:
@@ -26,8 +33,7 @@ def parts():
             for stack, counts in itertools.product(case.spec.stacks, ({"1"}, {"2", "4"})):
                 always = case.name in CHANGED or (stack in NEWEST and "1" not in counts)
                 if always and (devices := ",".join(sorted(counts & allowed))):
-                    is_slow = stack == "current" and case.name not in CHANGED
-                    marks = [pytest.mark.slow] if is_slow else []
+                    marks = [] if case.name in (*CHANGED, *IN_MAKE_TEST) else [pytest.mark.slow]
                     yield pytest.param(case.name, stack, devices, marks=marks)
 
 
