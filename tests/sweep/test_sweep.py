@@ -114,6 +114,7 @@ def test_a_sabotaged_guard_is_found_in_keras(project):
     ]
 
 
+@slow
 def test_keras_on_jax_refuses_a_last_batch_as_its_case_says(project):
     result = sweep(project, "keras-jax", *only("uneven last batch", "losses.Huber"))
     assert [(f["symptom"], f["features"], f["matches"]) for f in result.findings] == [

@@ -7,7 +7,7 @@ import pytest
 from samples import RIGHT
 from teams import POETRY_CORE, Team, standard
 
-pytestmark = pytest.mark.stacks
+pytestmark = [pytest.mark.stacks, pytest.mark.slow]
 
 MODEL = """
 import keras
@@ -54,9 +54,7 @@ scripts = ["-m solver"]
 
 
 def few_or_all(*few):
-    return pytest.mark.parametrize(
-        "only", [few, pytest.param((), marks=pytest.mark.slow)], ids=["few", "all"]
-    )
+    return pytest.mark.parametrize("only", [few, ()], ids=["few", "all"])
 
 
 @pytest.fixture

@@ -140,6 +140,16 @@ def test_a_script_that_loses_one_of_two_faults_has_not_regressed(project):
     assert (result.code, "still-broken (`script` on 2 devices)" in result.stdout) == (0, True)
 
 
+def test_a_script_that_sums_its_gradients_only_on_the_candidate_blocks(project):
+    by_release = "{'0.8.0': jax.lax.pmean, '0.8.1': jax.lax.psum}[jax.__version__]"
+    write(project.folder, {"train.py": RIGHT.replace("jax.lax.pmean", by_release)})
+    result = gate(project, "jax0.8.0", "jax0.8.1", "train.py")
+    assert result.code == 1
+    own = (change for change in result.gate["changes"] if change["variant"] == "script")
+    assert {change["devices"]: change["class"] for change in own}[2] == "regressed"
+    assert "### `train.py`" in result.stdout
+
+
 def test_a_script_that_runs_only_on_the_candidate_is_not_covered(project):
     write(project.folder, {"a.py": "import jax\n{'0.8.1': 1}[jax.__version__]" + RIGHT})
     result = gate(project, "jax0.8.0", "jax0.8.1", "a.py")
