@@ -28,7 +28,7 @@ def parts():
     They take minutes, so most cases that have not changed run only in `make test-all`.
     """
     for case in Catalog().cases():
-        if "core" not in case.spec.tags:
+        if "core" not in case.spec.tags or case.name in CHANGED:
             allowed = {str(cell.devices) for cell in MATRIX[case.name]}
             for stack, counts in itertools.product(case.spec.stacks, ({"1"}, {"2", "4"})):
                 always = case.name in CHANGED or (stack in NEWEST and "1" not in counts)
