@@ -227,8 +227,9 @@ def test_logs_that_turn_nan_on_the_candidate_block_though_the_gradient_is_mended
 def test_too_few_gpus_never_approve(project):
     project.simulate_cards("9.0")
     flags = ("sharded_row_shift", "--device-kind", "gpu", "--devices", "2")
-    # Without --fresh it would download the candidate's CUDA wheels, to see what it can skip.
-    result = gate(project, "jax0.11.2", "jax", *flags, "--fresh")
+    project.env["REPLICHECK_CACHE"] = str(project.folder / "cache")
+    result = gate(project, "jax0.11.2", "jax", *flags)
+    assert not list(project.folder.glob("cache/stacks/*")), "it built a stack that cannot run"
     assert (result.code, classes(result, "sharded_row_shift")) == (3, {2: "inconclusive"})
     assert "needs 2 GPUs" in result.stdout
 

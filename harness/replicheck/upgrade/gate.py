@@ -116,7 +116,7 @@ def _run_cases(cells: Sequence[Cell], plan: GatePlan, session: Session) -> Compa
     untouched: set[str] = set()
     if cells and changed is not None:
         session.run(cells)
-        if session.is_built(candidate):
+        if session.options.runnable(cells) and session.is_built(candidate):
             untouched = skipping.untouched(cells, plan.stacks, session.store)
     same = [cell for cell in cells if cell.workload.name in untouched]
     others = [cell for cell in cells if cell.workload.name not in untouched]
