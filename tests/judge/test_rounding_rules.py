@@ -1,10 +1,11 @@
 """Each rounding rule, on both sides of where it changes. test_job_*.py show them in verdicts."""
 
-import inspect
+import ast
 
 import pytest
 
 from replicheck.check.judge.calls import rounding_rules as rules
+from samples import ROOT
 
 HALF = 2.0**-9
 ROWS = [
@@ -45,6 +46,7 @@ def test_a_rule(rule, arguments, expected):
 
 
 def test_each_rule_has_a_reason_and_a_test():
-    functions = {function for _, function in inspect.getmembers(rules, inspect.isfunction)}
-    assert functions == {rule for rule, _, _ in ROWS}
-    assert all(function.__doc__ for function in functions)
+    source = (ROOT / "harness/replicheck/check/judge/calls/rounding_rules.py").read_text()
+    functions = [node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)]
+    assert {getattr(rules, node.name) for node in functions} == {rule for rule, _, _ in ROWS}
+    assert all(map(ast.get_docstring, functions))
