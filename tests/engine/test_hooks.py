@@ -131,3 +131,7 @@ def test_a_thread_pool_is_waited_for_and_stays_open(monkeypatch):
         threads.wait()
         assert done
         assert pool.submit(len, "ab").result() == 2
+
+
+def test_a_lambda_has_a_name_though_autograph_gives_it_none():
+    assert user_code.source_line(__file__, 1, None).function == "<lambda>"
