@@ -15,7 +15,8 @@ from typing import Any
 
 from measure import REPLICHECK
 
-PROGRAMS = Path(__file__).parents[1] / "tests/check/loops"
+FOLDERS = [Path(__file__).parents[1] / "tests/check" / name for name in ("loops", "jobs")]
+PROGRAMS = {path.stem: path for folder in FOLDERS for path in sorted(folder.glob("*.py"))}
 STACK = "current+equinox==0.13.8"
 # The least shares that are found, that get the right cause, and that get the right function.
 TARGETS = (38 / 40, 34 / 40, 30 / 40)
@@ -23,7 +24,7 @@ TARGETS = (38 / 40, 34 / 40, 30 / 40)
 
 def check(program: str, changes: list[list[str]], more: list[str]) -> Any:
     """Returns check.json."""
-    source = (PROGRAMS / f"{program}.py").read_text()
+    source = PROGRAMS[program].read_text()
     for old, new in changes:
         assert old in source, f"{program} lacks {old}"
         source = source.replace(old, new)
@@ -57,9 +58,10 @@ def main(runs: str = "5", *words: str) -> int:
     def is_chosen(name: str) -> bool:
         return any(word in name for word in words or [""])
 
-    faults = tomllib.loads((PROGRAMS / "faults.toml").read_text())["fault"]
+    tables = (tomllib.loads((folder / "faults.toml").read_text()) for folder in FOLDERS)
+    faults = [fault for table in tables for fault in table["fault"]]
     faults = [fault for fault in faults if is_chosen(f"{fault['program']}, {fault['title']}")]
-    programs = [path.stem for path in sorted(PROGRAMS.glob("*.py")) if is_chosen(path.stem)]
+    programs = list(filter(is_chosen, PROGRAMS))
     with ThreadPoolExecutor(2) as pool:
         counts = [sum(column) for column in zip(*pool.map(score, faults), strict=True)] or [0] * 3
         greens = list(pool.map(agrees, programs * int(runs)))

@@ -26,7 +26,6 @@ class CheckResult:
     run: Run
     folder: Path
     was_stopped: bool
-    has_calls: bool  # besides values that the script recorded
 
 
 def check_script(
@@ -55,4 +54,4 @@ def check_script(
         if cell.id in judged
     ]
     write_atomically(store.folder / page.FILE, page.render(check, plots.of_job(comparisons)))
-    return CheckResult(check, run, store.folder, session.stop.is_set(), bool(reference.trace.calls))
+    return CheckResult(check, run, store.folder, session.stop.is_set())

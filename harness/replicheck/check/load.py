@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from replicheck.catalog.case import Case
+from replicheck.check import placeholders
 from replicheck.check.notebook import code_cells
 from replicheck.check.script import Script
 from replicheck.check.script_options import ScriptOptions
@@ -29,6 +30,7 @@ class ScriptLoader:
     ) -> None:
         self._options = options
         self._counts = tuple(sorted({1, *counts}))
+        _check_processes(options.processes, self._counts)
         self._replays = replays
         self._known_cases = known_cases
         self._taken = {case.name for case in known_cases}
@@ -37,7 +39,7 @@ class ScriptLoader:
         _check_target(target, is_module)
         secrets.note_arguments(arguments)
         label = self._new_label(target)
-        return Script(
+        script = Script(
             Path.cwd(),
             variants=(SCRIPT,),
             label=label,
@@ -50,6 +52,8 @@ class ScriptLoader:
             known_cases=self._known_cases,
             notebook=code_cells(target) if target.endswith(".ipynb") and not is_module else (),
         )
+        _check_placeholders(script)
+        return script
 
     def load_command(self, text: str) -> Script:
         """Loads a script by its path, or from one string with all that would follow `python`."""
@@ -89,6 +93,23 @@ def script_loader(
 def names_a_script(word: str) -> bool:
     """Whether a word that may also be a case's name is a script."""
     return word.endswith((".py", ".ipynb")) or os.path.isfile(word)
+
+
+def _check_processes(processes: int | None, counts: Sequence[int]) -> None:
+    if processes and processes > max(counts):
+        raise BadInput(f"--processes: {processes} need as many devices; add --devices {processes}")
+    for count in counts:
+        if processes and count > processes and count % processes:
+            raise BadInput(f"--processes: {processes} cannot share {count} devices equally")
+
+
+def _check_placeholders(script: Script) -> None:
+    """Fills them in for every process that may run, so that a fault shows before any does."""
+    for text in (*script.arguments, *script.options.typed_variables.values()):
+        for devices in script.counts:
+            for ranks in {1, script.ranks_on(devices)}:
+                for rank in range(ranks):
+                    placeholders.fill(text, devices, ranks, rank)
 
 
 def _check_target(target: str, is_module: bool) -> None:

@@ -14,8 +14,10 @@ from typing import Any, cast
 
 import psutil
 
-from replicheck.check.judge import controls
-from replicheck.check.output.notes import file_changes
+from replicheck.check.job_runs import JobRuns
+from replicheck.check.judge import controls, failures
+from replicheck.check.judge.job import verdict as job_verdict
+from replicheck.check.output.notes import file_changes, outcome_of_all
 from replicheck.check.script import Script
 from replicheck.execute.cell_files import LOG, OUTCOME, read_evidence, write_outcome
 from replicheck.judge import hangs
@@ -59,26 +61,38 @@ class _ScriptRuns:
         assert isinstance(script, Script)
         self._script = replace(script, stack=cells[0].stack.name, tries_checkpoints=is_gate)
         self._cells = [self._as(cell) for cell in sorted(cells, key=lambda cell: -cell.devices)]
-        (self._reference,) = references(self._cells)
+        self._reference = self._as(*references(self._cells))
         self._jobs = 1
+        by_count = (self._reference, *self._cells)
+        self._job = JobRuns(session, self._script, by_count, self._side_by_side)
+        self._is_compared_between_stacks = self._store.read().kind != "check"
 
     def records(self) -> Iterator[CellRecord]:
         """Executes all the cells, and then judges them."""
         cells, reference = self._cells, self._reference
         first, *later = cells if cells[-1].devices == 1 else (*cells, reference)
         evidence = {first.id: self._execute(first)}
+        self._job.note_steps(evidence[first.id])
+        if self._has_stored_all(evidence[first.id]):
+            workers = self._runner.options.workers
+            self._jobs = min(workers, _runs_that_fit(evidence[first.id].outcome))
+        if why := self._why_job_alone(first, evidence[first.id]):
+            yield from self._judge_job_alone(why, evidence)
+            return
         if reason := controls.reason_to_stop(first, evidence[first.id], self._scout):
             self._store.update(reference, {"reason": reason})
             yield from (self._store.update(cell, {"reason": reason}) for cell in cells)
             return
-        if self._has_stored_all(evidence[first.id]):
-            workers = self._runner.options.workers
-            self._jobs = min(workers, _runs_that_fit(evidence[first.id].outcome))
         evidence |= self._execute_later(later, evidence[first.id])
         if reference.id not in evidence:
             folder_of = self._store.cell_folder
             shutil.copytree(folder_of(cells[-1]), folder_of(reference), dirs_exist_ok=True)
             evidence[reference.id] = evidence[cells[-1].id]
+        alone = evidence[reference.id]
+        self._job.note_steps(alone)
+        if why := self._why_job_alone(reference, alone) or self._why_not_on_one(evidence):
+            yield from self._judge_job_alone(why, evidence)
+            return
         for cell in cells:
             if hangs.needs_more_time(evidence[cell.id], evidence[reference.id]):
                 evidence[cell.id] = self._execute(self._as(cell, is_patient=True))
@@ -86,7 +100,34 @@ class _ScriptRuns:
 
     def _as(self, cell: Cell, **changes: Any) -> Cell:
         """Returns the cell with these changes to its script."""
-        return replace(cell, workload=replace(self._script, **changes))
+        return replace(cell, workload=replace(self._script, devices=cell.devices, **changes))
+
+    def _why_job_alone(self, cell: Cell, evidence: Evidence) -> str | None:
+        """Why the steps cannot be checked, where the job as it is written may be compared."""
+        if self._job.why_impossible:
+            return None
+        if job_verdict.has_no_step(evidence):
+            return f"the script {failures.why_unusable(cell, evidence)}"
+        if not self._job.is_cluster or cell.devices == 1 or evidence.trace.missing_module:
+            return None
+        is_usable = evidence.outcome.kind == "returned" or failures.raises_after_its_calls(evidence)
+        if not is_usable or failures.idle_devices(cell, evidence):
+            return f"the script does not train on {cell.devices} devices in one process"
+        return None
+
+    def _why_not_on_one(self, evidence: Mapping[str, Evidence]) -> str | None:
+        """Says so if it fails on one device before any step, and works on two other counts."""
+        alone = evidence[self._reference.id]
+        failed = failures.own_failure(self._reference, alone)
+        working = [cell for cell in self._cells if evidence[cell.id].outcome.kind == "returned"]
+        is_open = len(working) > 1 and not (
+            self._is_compared_between_stacks or self._job.why_impossible
+        )
+        return (
+            f"on one device, the script {failed}"
+            if failed and is_open and not alone.trace.ended_calls
+            else None
+        )
 
     def _scout(self, seconds: float) -> Evidence:
         script = self._script
@@ -124,7 +165,6 @@ class _ScriptRuns:
     def _judge(self, evidence: Mapping[str, Evidence]) -> Iterator[CellRecord]:
         script, alone = self._script, evidence[self._reference.id]
         self._progress.doing("comparing")
-        self._record(self._reference, script.judge_reference(self._reference, alone), alone)
         first = {cell.id: script.judge(cell, evidence[cell.id], alone) for cell in self._cells}
         needed: dict[str, Cell] = {}
         for cell in self._cells:
@@ -134,12 +174,54 @@ class _ScriptRuns:
         results = self._side_by_side(
             {name: partial(self._run_control, name, cell) for name, cell in sorted(needed.items())}
         )
+        steps = {}
         for cell in reversed(self._cells):
-            judgement = results and script.judge(cell, evidence[cell.id], alone, results)
-            yield self._record(cell, judgement or first[cell.id], evidence[cell.id])
+            own = results | self._job.as_controls(cell, evidence[cell.id], alone)
+            steps[cell.id] = (
+                script.judge(cell, evidence[cell.id], alone, own) if own else first[cell.id]
+            )
+        judgements = self._with_jobs(steps, evidence)
+        self._record(self._reference, script.judge_reference(self._reference, alone), alone)
+        for cell in reversed(self._cells):
+            yield self._record(cell, judgements[cell.id], evidence[cell.id])
 
-    def _side_by_side(self, runs: Mapping[str, Callable[[], Evidence]]) -> dict[str, Evidence]:
-        ended = dict(run_in_parallel(lambda name: runs[name](), runs, self._jobs, self._stop))
+    def _with_jobs(
+        self, steps: Mapping[str, Judgement], evidence: Mapping[str, Evidence]
+    ) -> dict[str, Judgement]:
+        alone, why = evidence[self._reference.id], self._job.why_impossible
+        several = [cell for cell in self._cells if cell.devices > 1]
+        due = [c for c in several if job_verdict.needs_job(c, steps[c.id], evidence[c.id], alone)]
+        judgements = {**steps, **{c.id: job_verdict.without_job(steps[c.id], why) for c in several}}
+        if due and not why:
+            self._job.start([*(cell.devices for cell in due), 1])
+            judgements |= {cell.id: self._job.add_to(cell, steps[cell.id]) for cell in due}
+        return judgements
+
+    def _judge_job_alone(self, why: str, steps: Mapping[str, Evidence]) -> Iterator[CellRecord]:
+        """Judges by the job as it is written, whose real runs take the place of the cells' own."""
+        job, cells = self._job, (self._reference, *reversed(self._cells))
+        runs = dict(zip(self._script.counts, job.start(self._script.counts), strict=True))
+        fewer = 1 if self._is_compared_between_stacks else job.fewest_that_work()
+        needs_results = not any(run.trace.calls for run in steps.values()) and not job.is_cluster
+        judgements = {
+            cell.devices: job.judge_alone(cell, fewer, why, needs_results)
+            for cell in self._cells
+            if cell.devices > fewer
+        }
+        for cell in cells:
+            run, folder = runs[cell.devices], self._store.cell_folder(cell)
+            shutil.copytree(job.folder_of(run.key), folder, dirs_exist_ok=True)
+            judgement = judgements.get(cell.devices) or job_verdict.of_reference(run, fewer)
+            earlier = [steps[cell.id]] if cell.id in steps else []
+            record = self._record(cell, judgement, run.evidence, earlier)
+            if not cell.is_reference:
+                yield record
+
+    def _side_by_side(
+        self, runs: Mapping[str, Callable[[], Evidence]], processes: int = 1
+    ) -> dict[str, Evidence]:
+        jobs = max(1, self._jobs // processes)
+        ended = dict(run_in_parallel(lambda name: runs[name](), runs, jobs, self._stop))
         if len(ended) < len(runs):
             raise Stopped
         return ended
@@ -179,12 +261,20 @@ class _ScriptRuns:
         self._runner.execute(self._as(cell, control=name, **changes), folder)
         return read_evidence(folder)
 
-    def _record(self, cell: Cell, judgement: Judgement, evidence: Evidence) -> CellRecord:
-        execution = self._runner.execution_record(
-            judgement, evidence, self._store.cell_folder(cell)
-        )
+    def _record(
+        self, cell: Cell, judgement: Judgement, evidence: Evidence, earlier: Sequence[Evidence] = ()
+    ) -> CellRecord:
+        """Records the cell, with what all its runs did to files and left out."""
+        jobs = list(self._job.comparisons.values())
+        is_covered = bool(jobs) and all(job.covers_all_steps for job in jobs)
+        others = [*earlier, *self._job.evidence_on(cell.devices)]
+        evidence = replace(evidence, outcome=outcome_of_all(evidence, others, is_covered))
+        folder = self._store.cell_folder(cell)
+        fields = dict(self._runner.execution_record(judgement, evidence, folder))
+        if log := self._job.log_of_failure(cell.devices):
+            fields["log"] = str(log.relative_to(self._store.folder))
         matches = list(judgement.matches) or None
-        return self._store.update(cell, dict(execution, matches=matches, result=judgement.result))
+        return self._store.update(cell, dict(fields, matches=matches, result=judgement.result))
 
 
 def _follows(first: Evidence, later: Evidence) -> bool:

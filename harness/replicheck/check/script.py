@@ -7,7 +7,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePath
 
 from replicheck.catalog.case import Case
+from replicheck.check import placeholders
 from replicheck.check.judge import verdict
+from replicheck.check.judge.job.timeline import JobMode
 from replicheck.check.judge.known_cases import matching_cases
 from replicheck.check.notebook import CodeCell
 from replicheck.check.script_options import ScriptOptions
@@ -48,6 +50,11 @@ class Script(Workload):
     stack: str = ""  # the name of the one that this run is on
     tries_checkpoints: bool = False  # after its end, it loads what it saved on the first stack
     is_patient: bool = False  # it may compute until its deadline with no call to check
+    devices: int = 1  # of this run
+    ranks: int = 1
+    job: JobMode | None = None  # set in the job as written, which checks no step
+    most_calls: int | None = None  # of steps, in place of the job's budget
+    saves: str | None = None  # the name under which the job keeps its files, or finds them
 
     @property
     def name(self) -> str:
@@ -61,12 +68,33 @@ class Script(Workload):
     def deadline(self) -> float:
         return self.options.deadline
 
+    @property
+    def processes(self) -> int:
+        return self.ranks
+
+    @property
+    def wants_cluster(self) -> bool:
+        """Whether the command says that it is a job of several processes."""
+        if self.options.processes:
+            return self.options.processes > 1
+        texts = (*self.arguments, *self.options.typed_variables.values())
+        return any(map(placeholders.asks_for_processes, texts))
+
+    def ranks_on(self, devices: int) -> int:
+        """How many processes a cluster has on so many devices."""
+        return min(devices, self.options.processes or devices)
+
     def probe_request(self, variant: str, folder: PurePath) -> dict[str, object]:
         check = {
             "folder": str(self.folder),
             "target": self.target,
             "is_module": self.is_module,
-            "arguments": self.arguments,
+            "arguments": [self._arguments_of(rank) for rank in range(self.ranks)],
+            "variables": [self._filled_variables(rank) for rank in range(self.ranks)],
+            "wants_cluster": self.wants_cluster,
+            "job": self.job,
+            "most_calls": self.most_calls,
+            "saves": self.saves,
             "steps": self.options.steps,
             "step_names": self.options.step,
             "counts": self.counts,
@@ -75,7 +103,7 @@ class Script(Workload):
             "control": self.control,
             "is_patient": self.is_patient,
             "stack": self.stack,
-            "tries_checkpoints": self.tries_checkpoints and not self.control,
+            "tries_checkpoints": self.tries_checkpoints and not (self.control or self.job),
             "notebook": [asdict(cell) for cell in self.notebook],
             "frameworks": [asdict(row) for row in FRAMEWORKS.values() if row.is_loaded_on_import],
         }
@@ -83,7 +111,18 @@ class Script(Workload):
 
     @property
     def variables(self) -> Mapping[str, str]:
-        return self.options.variables()
+        filled = self._filled_variables(0).items()
+        known = {name: text for name, text in filled if placeholders.COORDINATOR not in text}
+        return self.options.variables() | known
+
+    def _arguments_of(self, rank: int) -> list[str]:
+        return [placeholders.fill(word, self.devices, self.ranks, rank) for word in self.arguments]
+
+    def _filled_variables(self, rank: int) -> dict[str, str]:
+        """The variables that have placeholders, with their values for this process."""
+        typed = self.options.typed_variables
+        filled = {n: placeholders.fill(v, self.devices, self.ranks, rank) for n, v in typed.items()}
+        return {name: text for name, text in filled.items() if text != typed[name]}
 
     @property
     def access(self) -> Access:
@@ -101,7 +140,8 @@ class Script(Workload):
     @property
     def _paths(self) -> list[Path]:
         """Where it is likely to read and write: its folders, and the paths that it is given."""
-        words = [*self.arguments, *(word.partition("=")[2] for word in self.arguments)]
+        given = [word for word in self._arguments_of(0) if placeholders.COORDINATOR not in word]
+        words = [*given, *(word.partition("=")[2] for word in given)]
         words += [part for value in self.variables.values() for part in value.split(os.pathsep)]
         if not self.is_module:
             words.append(os.path.dirname(os.path.realpath(self.target)))

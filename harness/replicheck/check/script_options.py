@@ -35,6 +35,7 @@ class ScriptOptions:
     step: Sequence[str] = ()
     network: bool = False
     no_sandbox: bool = False
+    processes: int | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.deadline <= 86400:
@@ -52,11 +53,16 @@ class ScriptOptions:
         return variables | parse_variables(self.env)
 
     @property
+    def typed_variables(self) -> dict[str, str]:
+        """Those that were given with a value, and so may have placeholders."""
+        return parse_variables(text for text in self.env if "=" in text)
+
+    @property
     def flags(self) -> list[str]:
         """What a command needs to have these options again."""
         words = [word for text in self.env for word in ("--env", secrets.hide_in_variable(text))]
         words += [word for name in self.step for word in ("--step", name)]
-        for name in ("steps", "deadline", "rtol"):
+        for name in ("steps", "deadline", "rtol", "processes"):
             if (value := getattr(self, name)) != getattr(ScriptOptions, name):
                 words += [f"--{name}", f"{value:g}"]
         switches = ("distribute", "strict", "network", "no_sandbox")

@@ -58,6 +58,7 @@ def bisect(
     distribute: flags.Distribute = False,
     strict: flags.Strict = False,
     step: flags.Step = None,
+    processes: flags.Processes = None,
     network: flags.Network = False,
     no_sandbox: flags.NoSandbox = False,
     runtime: flags.Runtime = "local",
@@ -74,7 +75,16 @@ def bisect(
     catalog = Catalog(cases)
     counts = selection.parse_devices(devices, "--devices")
     of_script = ScriptOptions(
-        env or (), steps, deadline, rtol, distribute, strict, step or (), network, no_sandbox
+        env or (),
+        steps,
+        deadline,
+        rtol,
+        distribute,
+        strict,
+        step or (),
+        network,
+        no_sandbox,
+        processes,
     )
     with script_loader(of_script, counts) as loader:
         workload: Workload

@@ -29,7 +29,11 @@ from replicheck.support.paths import display_path
 
 app = typer.Typer()
 
-_WORDS = {"passed": ("agrees", "green"), "broken": ("DIFFERS", "bold red")}
+_WORDS = {
+    "passed": ("agrees", "green"),
+    "broken": ("DIFFERS", "bold red"),
+    "skipped": ("too few devices", ""),
+}
 _OTHERWISE = ("inconclusive", "bold yellow")
 
 
@@ -60,6 +64,7 @@ def check(
     distribute: flags.Distribute = False,
     strict: flags.Strict = False,
     step: flags.Step = None,
+    processes: flags.Processes = None,
     network: flags.Network = False,
     no_sandbox: flags.NoSandbox = False,
     runtime: flags.Runtime = "local",
@@ -125,13 +130,13 @@ def _print(script: Script, stack: Stack, result: CheckResult) -> None:
     stdout.print()
     for line in summary.unverified_bases(run):
         say(stdout, line)
-    say(stdout, page.conclusion(check), "bold green" if check.decision == "agrees" else "bold red")
     say(stdout, f"Page: {display_path(result.folder / page.FILE)}")
     say(stdout, summary.record_line(result.folder))
     if os.environ.get("GITHUB_ACTIONS") == "true":
         workspace = Path(os.environ.get("GITHUB_WORKSPACE", "."))
         for line in finding_text.annotations(check.findings, workspace):
             print(line)
+    say(stdout, page.conclusion(check), "bold green" if check.decision == "agrees" else "bold red")
 
 
 def _print_count(count: DeviceCount, result: CheckResult) -> None:
@@ -140,8 +145,7 @@ def _print_count(count: DeviceCount, result: CheckResult) -> None:
     findings = [finding for finding in result.check.findings if finding.devices == count.devices]
     lines = finding_text.with_causes(count.reason.splitlines(), findings)
     lines += (f"a known case has this symptom: replicheck show {name}" for name in count.matches)
-    if result.has_calls:
-        lines += (f"agreed: {line}" for line in count.agreed)
+    lines += (f"agreed: {line}" for line in count.agreed)
     if count.verdict != "passed" and count.log:
         lines.append(f"log: {display_path(result.folder / count.log)}")
     for line in lines:

@@ -19,7 +19,7 @@ TRACE, OBSERVATIONS = "trace.json", "observations.npz"
 NOT_TEXT = frozenset(
     {"kind", "type", "module", "bases", "versions", "milestones", "draws"}
     | {"framework", "keras", "raised_in", "traits", "id", "method", "at", "phases", "file"}
-    | {"random_layout", "reductions", "slots", "counts", "ended_in"}
+    | {"random_layout", "reductions", "slots", "counts", "ended_in", "rows", "ending"}
 )
 
 

@@ -16,6 +16,39 @@ Cause = Literal[
     "raises",
     "hangs",
     "unknown",
+    # Outside the step
+    "initialization",
+    "same-rows",
+    "not-split",
+    "mispaired-rows",
+    "dropped-rows",
+    "extra-rows",
+    "schedule",
+    "reporting",
+    "first-device",
+    "checkpoint",
+    "data-position",
+    "uneven-stop",
+    "shared-file",
+]
+# What differs in the job as written.
+InJob = Literal[
+    "first-weights", "batch", "schedule", "trained-weights", "result", "resume", "processes"
+]
+JOB_PHASES = ("job", "evaluation")
+# What a check can compare.
+Aspect = Literal[
+    "the steps",
+    "recorded values",
+    "first weights",
+    "batches",
+    "trained weights",
+    "learning rates",
+    "evaluation rows",
+    "reported results",
+    "the end of the job",
+    "resuming",
+    "several processes",
 ]
 Located = Literal["operation", "function", "choice", "call"]
 ByDesign = Literal["batch-norm", "moving-statistics", "repeated-draws"]
@@ -26,9 +59,10 @@ class Finding(BaseModel, frozen=True):
 
     phase: str = Field(
         description="A method such as fit or predict, validation, save or load; "
-        "train_step or eval_step; or script, for the script's own lines."
+        "train_step or eval_step; script, for the script's own lines; "
+        "or job or evaluation, in the job as written."
     )
-    kind: Part | Failure | ByDesign | Literal["drift"] = Field(description="What differs.")
+    kind: Part | Failure | ByDesign | InJob | Literal["drift"] = Field(description="What differs.")
     path: str | None = Field(
         None, description="The weight, log, layer or recorded value; null for all together."
     )
@@ -61,4 +95,6 @@ class ScriptResult(BaseModel, frozen=True):
     caveats: tuple[Finding, ...] = Field((), description="Differences that correct code has too.")
     agreed: tuple[str, ...] = ()
     not_reached: tuple[str, ...] = Field((), description="Not run, or run and not compared.")
+    compared: tuple[Aspect, ...] = ()
+    not_compared: tuple[Aspect, ...] = Field((), description="Of those that the script has.")
     does_not_repeat: bool | None = Field(None, description="True if two runs on one device differ.")

@@ -14,7 +14,8 @@ class Framework:
     adapter: str
     # Where `replicheck new` runs a case.
     default_stack: str = "current"
-    # Whether `check` loads this adapter for a script that imports the back end.
+    # Whether `check` loads this adapter for a script that imports the back end. Of two, it takes
+    # the first that suits the release.
     is_loaded_on_import: bool = False
     # The time of a small cell. The schedule uses only the order of these.
     typical_seconds: float = 1.0
@@ -32,6 +33,7 @@ _ROWS = (
         name="tf1",
         packages=("tensorflow",),
         adapter="tf1",
+        is_loaded_on_import=True,
         typical_seconds=0.7,
         search_terms=("tensorflow", "keras", "multigpumodel"),
     ),

@@ -148,6 +148,7 @@ class CheckedCall(Record, frozen=True):
     # What its step does
     is_distributed: bool = False
     is_functional: bool = False  # all that it does is in its results, as in JAX
+    has_unsplit_batch: bool = False  # every replica was given the same tensors
     has_batch_norm: bool = False  # a replica takes its own statistics
     has_fixed_statistics: bool = False  # BatchNorm could not be synchronised, and got constants
     has_loss_scale: bool = False
@@ -196,6 +197,67 @@ class Stall(Record, frozen=True):
     recent_lines: tuple[str, ...]  # those of the second half of that time
 
 
+class RealCall(Record, frozen=True):
+    """One call of a step in the job as written. The probe's job/fingerprints.py has the hashes."""
+
+    function: int  # a place in the process's `functions`
+    size: int  # of this process's part of the batch
+    rows: str  # a 32-bit hash of each row, in base64. It is 0 for a blank row
+    paired: int  # a hash of the batch that does not depend on the order of its rows
+    unpaired: int  # and one that does not depend on which rows of its arrays belong together
+    rates: tuple[float, ...] = ()  # the learning rates, if they were read at this step
+    weights: tuple[float, ...] = ()  # a sketch of all of them after the step, likewise
+    first_device: dict[str, float] = {}  # the single numbers that are each device's own
+
+
+class Report(Record, frozen=True):
+    """A line with a digit that the script printed, logged or wrote."""
+
+    text: str
+    where: str  # the file and the line
+    source: SourceLine | None  # None if a library's thread wrote it
+    calls: int  # how many calls of steps came before it
+
+
+class RealFunction(Record, frozen=True):
+    """A step function in the job as written."""
+
+    name: str
+    line: str  # of its first call
+    trains: bool = False
+    varies_by_shard: bool = False  # it has random numbers or statistics that are each shard's own
+    least_noise: float = 0.0  # above 0 in half precision
+    first_weights: dict[str, tuple[float, ...]] = {}  # each one's size, norm and two sums
+    start: tuple[float, ...] = ()  # the sketch of all of them before its first call
+    call_source: SourceLine | None = None
+    step_source: SourceLine | None = None
+    batch_source: SourceLine | None = None  # where its batch was put on the devices
+    weights_source: SourceLine | None = None  # where its first weights were made
+    rate_source: SourceLine | None = None  # where its optimizer or its schedule is
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}() at {self.line}"
+
+
+class Process(Record, frozen=True):
+    """What one process did in the job as written."""
+
+    functions: tuple[RealFunction, ...] = ()
+    calls: tuple[RealCall, ...] = ()
+    reports: tuple[Report, ...] = ()
+    overwritten: dict[str, SourceLine | None] = {}  # the files that it wrote anew while training
+    saved: tuple[str, ...] = ()  # the files and folders that were kept for a run to resume from
+    not_saved: str | None = None  # why what it wrote was not kept
+    save_source: SourceLine | None = None
+    shortened_at: int | None = None  # the number of calls at which a `fit` was told to stop
+    # Why the probe ended it: its budget was spent, it computed for long with no step, another
+    # process was ended, or it went on after another process had come to its last line.
+    ending: Literal["budget", "stalled", "stopped", "left-behind"] | None = None
+    position: SourceLine | None = None  # where its main thread was last seen
+    open_function: int | None = None  # the one whose call had not returned
+
+
 class Trace(Record, frozen=True):
     """What the probe saw of a user's script, besides its values."""
 
@@ -209,6 +271,12 @@ class Trace(Record, frozen=True):
     functions: tuple[str, ...] = ()  # the compiled ones that it called
     unchecked_update: str | None = None  # a line that applies gradients outside any checked call
     unchecked_gradient: str | None = None  # and one that takes a gradient there
+    uncalled: tuple[str, ...] = ()  # its own compiled functions that it never called
+    names: tuple[str, ...] = ()  # in the job as written: those that its own code uses
+    joins_cluster: bool = False  # it called jax.distributed.initialize, or has several workers
+    # The job as written
+    processes: tuple[Process, ...] = ()  # by rank; none in a run that checks steps
+    failed_process: int | None = None  # the rank that raised or crashed first
     # Its own recorded values
     runs_whole: bool = False  # it records, so no call of its steps is skipped
     record_sources: dict[str, SourceLine | None] = {}  # only in a control

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from replicheck.model.expectation import DeviceKind
-from replicheck.model.finding import Finding
+from replicheck.model.finding import Aspect, Finding
 from replicheck.model.verdict import Verdict
 from replicheck.record.run_json import schema_of
 
@@ -18,7 +18,9 @@ class DeviceCount(BaseModel):
     """The run on one number of devices."""
 
     devices: int
-    verdict: Verdict = Field(description="passed, broken (a finding) or error (inconclusive).")
+    verdict: Verdict = Field(
+        description="passed, broken (a finding), error (inconclusive) or skipped (too few)."
+    )
     reason: str
     agreed: tuple[str, ...] = Field(description="What was compared with one device, and agreed.")
     matches: tuple[str, ...] = Field(description="Cases of the suite with the same symptom.")
@@ -37,6 +39,9 @@ class Check(BaseModel):
     findings: list[Finding]
     caveats: list[Finding] = Field(description="Differences that correct Keras code has too.")
     runs: list[DeviceCount]
+    reference_devices: int = Field(1, description="The count that the others were compared with.")
+    compared: list[Aspect] = Field([], description="What was compared on every device count.")
+    not_compared: list[Aspect] = Field([], description="What else the script has.")
     not_reached: list[str] = Field(description="What was not run, or not compared.")
     adjusted: list[str] = Field(description="What the check changed in the script's behaviour.")
 

@@ -42,6 +42,8 @@ def classify(before: Side, after: Side) -> Change:
         return Change("fixed", before.reason, uncompared=why if before.fails_alone_too else None)
     if after.state == "works":
         return _moved(before, after) if after.cell.is_reference else Change("unchanged", "works")
+    if after.job_findings and not before.has_compared_job:
+        return Change("inconclusive", f"the baseline's job could not be compared: {after.reason}")
     if _same_failure(before, after):
         return Change("still-broken", after.reason)
     if before.does_not_repeat or after.does_not_repeat:
@@ -54,6 +56,9 @@ def _moved(before: Side, after: Side) -> Change:
 
     A cell is compared with its own stack's reference, so a reference that moves would hide harm.
     """
+    if before.evidence.trace.processes or after.evidence.trace.processes:
+        why = "it has no step that both stacks could be given, so their values were not compared"
+        return Change("unchanged", "works", uncompared=why)
     calls = script_calls.between_stacks(before, after)
     if calls.findings:
         return Change("regressed", f"its values moved between the stacks: {calls.findings[0].text}")
@@ -83,6 +88,8 @@ def _difference(before: Side, after: Side, old: Values, new: Values) -> Differen
 
 def _same_failure(before: Side, after: Side) -> bool:
     old, new = before.evidence.outcome, after.evidence.outcome
+    if after.job_findings or before.job_findings:
+        return after.job_findings <= before.job_findings and after.has_compared_job
     if after.findings and not script_calls.are_wrong_alike(before, after):
         return False
     if after.is_script and not after.has_own_failure:  # its calls or its recorded values are wrong

@@ -8,7 +8,7 @@ from replicheck.check.judge import failures, recorded_values
 from replicheck.judge import case_verdict, machine_errors
 from replicheck.judge.comparison import Comparison
 from replicheck.model.cell import Cell
-from replicheck.model.finding import Finding
+from replicheck.model.finding import JOB_PHASES, Finding
 from replicheck.model.outcome import Evidence
 from replicheck.model.verdict import STATES, State
 from replicheck.record.run_json import CellRecord
@@ -66,6 +66,18 @@ class Side:
         """How the calls of a script differ from one device."""
         result = self.record.result
         return [finding for finding in result.findings if finding.call] if result else ()
+
+    @property
+    def job_findings(self) -> set[tuple[str, str, str | None, int | None]]:
+        """What is wrong in a script's job as it is written, and at which line."""
+        result = self.record.result
+        found = (f for f in result.findings if f.phase in JOB_PHASES) if result else ()
+        return {(f.kind, f.cause, f.file, f.line) for f in found}
+
+    @property
+    def has_compared_job(self) -> bool:
+        """A fault in a step keeps the job from being compared."""
+        return bool(self.job_findings) or self.state == "works"
 
     @property
     def does_not_repeat(self) -> bool:

@@ -106,6 +106,7 @@ class CheckedCall:
         # What its step does
         self.is_distributed = False
         self.is_functional = False
+        self.has_unsplit_batch = False
         self.has_batch_norm = False
         self.has_fixed_statistics = False
         self.has_loss_scale = False
@@ -136,6 +137,59 @@ class CheckedCall:
         return self.method in (TRAIN_STEP, EVAL_STEP)
 
 
+class RealCall(NamedTuple):
+    function: int
+    size: int
+    rows: str
+    paired: int
+    unpaired: int
+    rates: List[float]
+    weights: List[float]
+    first_device: Dict[str, float]
+
+
+class Report(NamedTuple):
+    text: str
+    where: str
+    source: Optional[SourceLine]
+    calls: int
+
+
+class RealFunction:
+    """A step function in the job as written."""
+
+    def __init__(self, name: str, line: str) -> None:
+        self.name = name
+        self.line = line
+        self.trains = False
+        self.varies_by_shard = False
+        self.least_noise = 0.0
+        self.first_weights: Dict[str, List[float]] = {}
+        self.start: List[float] = []
+        self.call_source: Optional[SourceLine] = None
+        self.step_source: Optional[SourceLine] = None
+        self.batch_source: Optional[SourceLine] = None
+        self.weights_source: Optional[SourceLine] = None
+        self.rate_source: Optional[SourceLine] = None
+
+
+class Process:
+    """What one process did in the job as written."""
+
+    def __init__(self) -> None:
+        self.functions: List[RealFunction] = []
+        self.calls: List[RealCall] = []
+        self.reports: List[Report] = []
+        self.overwritten: Dict[str, Optional[SourceLine]] = {}
+        self.saved: List[str] = []
+        self.not_saved: Optional[str] = None
+        self.save_source: Optional[SourceLine] = None
+        self.shortened_at: Optional[int] = None
+        self.ending: Optional[str] = None
+        self.position: Optional[SourceLine] = None
+        self.open_function: Optional[int] = None
+
+
 class Trace:
     """What the probe has seen of the script so far. It is written to trace.json."""
 
@@ -150,6 +204,12 @@ class Trace:
         self.functions: List[str] = []
         self.unchecked_update: Optional[str] = None
         self.unchecked_gradient: Optional[str] = None
+        self.uncalled: List[str] = []
+        self.names: Set[str] = set()
+        self.joins_cluster = False
+        # The job as written
+        self.processes: List[Process] = []
+        self.failed_process: Optional[int] = None
         # Its own recorded values
         self.runs_whole = False
         self.record_sources: Dict[str, Optional[SourceLine]] = {}

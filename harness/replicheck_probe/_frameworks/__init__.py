@@ -5,6 +5,9 @@ of the host's table, replicheck/model/frameworks.py. The rows arrive in request.
 """
 
 import importlib
+import importlib.util
+import os
+import re
 from typing import Any, Dict, Type
 
 from replicheck_probe._frameworks.adapter import Adapter, OnFound
@@ -28,3 +31,12 @@ def load(framework: Row, kind: str, count: int, seed: int, on_found: OnFound) ->
         keras.utils.set_random_seed(seed)
         adapter.versions["keras"] = keras.__version__
     return adapter
+
+
+def has_old_keras() -> bool:
+    """Whether Keras is older than 2.3, the first for TensorFlow 2. It cannot yet be imported."""
+    keras = importlib.util.find_spec("keras")
+    if not (keras and keras.origin and os.path.isfile(keras.origin)):
+        return False
+    with open(keras.origin, "rb") as source:
+        return bool(re.search(rb"__version__ = .2\.[012]\.", source.read()))

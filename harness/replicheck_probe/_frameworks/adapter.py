@@ -48,11 +48,12 @@ class Adapter(abc.ABC):
     def __init__(self, kind: str, count: int, on_found: OnFound) -> None:
         self.kind = kind
         self.count = count
+        self.processes = 1  # of a user's script, each of which has `count` devices
         self.expected = [f"{kind}:{i}" for i in range(count)]
         self.versions: Dict[str, str] = {}
         self.used: Set[str] = set()
-        # If set, a device that only holds data, or repeats another's work, is not `used`.
-        self.needs_shared_work = False
+        # In a user's script, a device that only holds data or repeats another's work is idle.
+        self.is_for_script = False
         # If set, it is called with the HLO text of the programs that the framework runs.
         self.on_program: Optional[Callable[[str], None]] = None
         self._on_found = on_found
@@ -96,12 +97,13 @@ class Adapter(abc.ABC):
         already keep `used` up to date does not need it.
         """
 
-    @classmethod  # noqa: B027 (an optional hook)
-    def check_script_support(cls) -> None:
-        """Raises `Unsupported` if a user's script cannot be checked on the imported release.
+    @classmethod
+    def suits_script(cls) -> bool:
+        """Whether a user's script gets this adapter, of those for the package that it imported.
 
         It is called before `set_up`, and never for a case.
         """
+        return True
 
     def map_devices(self, adjusted: Set[str]) -> None:  # noqa: B027 (an optional hook)
         """Patches the framework so that a user's script gets the cell's devices.

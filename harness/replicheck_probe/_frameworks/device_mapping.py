@@ -5,10 +5,12 @@ or they would pick cuDNN kernels. Each patch that overrules the script adds a se
 to `adjusted`.
 """
 
+import functools
 import importlib
 import importlib.util
 import inspect
 import math
+import operator
 import os
 import sys
 from typing import Any, Callable, Dict, List, Sequence, Set
@@ -19,7 +21,7 @@ from replicheck_probe._hooks.patching import patch
 
 # Besides the frameworks, which are the packages that `import_hooks` watches.
 _NOT_THE_SCRIPT = ("jaxlib", "replicheck_probe")
-_GPUS_LISTED = "GPU listings: they show the virtual devices"
+GPUS_LISTED = "GPU listings: they show the virtual devices"
 _DEVICES_REPLACED = "lists of devices: replaced by the devices of each run"
 
 
@@ -88,13 +90,13 @@ def for_tensorflow(adapter: Adapter, adjusted: Set[str]) -> None:
     def physical(real: Any, device_type: Any = None) -> Any:
         if device_type is not None and not _is_gpu(device_type):
             return real(device_type)
-        adjusted.add(_GPUS_LISTED)
+        adjusted.add(GPUS_LISTED)
         names = (f"/physical_device:GPU:{i}" for i in range(adapter.count))
         return real(device_type) + [tf.config.PhysicalDevice(name, "GPU") for name in names]
 
     def logical(real: Any, device_type: Any = None) -> Any:
         if _is_gpu(device_type):
-            adjusted.add(_GPUS_LISTED)
+            adjusted.add(GPUS_LISTED)
             return real("CPU")
         return real(device_type)
 
@@ -138,7 +140,7 @@ def _gpus_as_cpus(adjusted: Set[str]) -> Callable[..., Any]:
 
     def call(real: Any, *arguments: Any, **keywords: Any) -> Any:
         if any(map(_is_gpu, (*arguments, *keywords.values()))):
-            adjusted.add(_GPUS_LISTED)
+            adjusted.add(GPUS_LISTED)
         return real(
             *("cpu" if _is_gpu(value) else value for value in arguments),
             **{key: "cpu" if _is_gpu(value) else value for key, value in keywords.items()},
@@ -165,10 +167,12 @@ def for_jax(adapter: Adapter, adjusted: Set[str]) -> None:
         given = inspect.signature(real).bind(*arguments, **keywords).arguments
         key = next(iter(given))
         shape = tuple(given[key])
-        if shape and min(shape) > 0 and given.get("devices") is None:
-            given[key] = tuple(fitted_mesh(shape, given.get("axis_names", ()), adapter.count))
-            if given[key] != shape:
-                adjusted.add(f"the mesh of shape {shape}: {given[key]} on {adapter.count}")
+        count = adapter.count * adapter.processes
+        if shape and min(shape) >= 0 and given.get("devices") is None:
+            whole = [size or 1 for size in shape]  # such as `devices // 8` on fewer
+            if functools.reduce(operator.mul, shape) != count:
+                given[key] = tuple(fitted_mesh(whole, given.get("axis_names", ()), count))
+                adjusted.add(f"the mesh of shape {shape}: {given[key]} on {count}")
         return real(given.pop(key), **given)
 
     patch_for_script(jax.config, "update", configure)

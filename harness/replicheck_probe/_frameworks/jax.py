@@ -64,7 +64,7 @@ class FrameworkAdapter(Adapter):
 
         A case may be only about placing data, so while nothing has computed, a copy counts too.
         """
-        if not self.needs_shared_work and len(self._working) < self.count:
+        if not self.is_for_script and len(self._working) < self.count:
             for array in self._live_arrays():
                 names = self._names_of(array.devices())
                 self._holding |= names
@@ -95,7 +95,7 @@ class FrameworkAdapter(Adapter):
             self.on_program(program)
         if not _only_moves_data(program):
             self._has_computed = True
-            if len(devices) == 1 or not self.needs_shared_work or _is_shared(program, results):
+            if len(devices) == 1 or not self.is_for_script or _is_shared(program, results):
                 self._working |= names
         elif len(devices) > 1:
             self.update_used()  # while what it moved is still alive

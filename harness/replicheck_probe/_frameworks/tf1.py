@@ -5,17 +5,17 @@ and Keras's own `multi_gpu_model` run unchanged. On TensorFlow 2, a Keras of tha
 bridge in `keras_bridge.py`.
 """
 
-import importlib.util
-import os
 import re
 from collections import namedtuple
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Set
 
 import tensorflow
 
+from replicheck_probe._frameworks import has_old_keras
 from replicheck_probe._frameworks.adapter import INTERNAL_OP, Adapter, short_name, switch_off_tf32
+from replicheck_probe._frameworks.device_mapping import GPUS_LISTED, patch_for_script
 from replicheck_probe._frameworks.keras_bridge import bridge_old_keras
-from replicheck_probe._frameworks.private.tensorflow import SESSION, SESSION_CALLABLE
+from replicheck_probe._frameworks.private.tensorflow import LIST_DEVICES, SESSION, SESSION_CALLABLE
 from replicheck_probe._hooks.errors import own_code
 from replicheck_probe._hooks.patching import patch
 
@@ -29,6 +29,10 @@ _StandIn = namedtuple("_StandIn", "name device_type")
 class FrameworkAdapter(Adapter):
     """Configures every session, and learns from step statistics which devices ran an op."""
 
+    @classmethod
+    def suits_script(cls) -> bool:
+        return bool(tensorflow.__version__.startswith("1.") or has_old_keras())
+
     def set_up(self, seed: int) -> None:
         self.versions["tensorflow"] = tensorflow.__version__
         if hasattr(tf, "disable_v2_behavior"):
@@ -36,10 +40,17 @@ class FrameworkAdapter(Adapter):
         if self.kind == "gpu":
             switch_off_tf32(tensorflow)
         tf.set_random_seed(seed)
+        self.watch_sessions()
+        self.report_devices()  # each session starts devices of its own, so this can come first
+        if not tensorflow.__version__.startswith("1.") and has_old_keras():
+            with own_code("restoring the names that this Keras needs"):
+                bridge_old_keras()
+
+    def watch_sessions(self) -> None:
+        """Adds the hooks alone. A script on TensorFlow 2 may use sessions beside all else."""
         with own_code("adding its hooks to tensorflow"):
             session = SESSION.load()
             patch(session, "__init__", self._make_session)
-            self.report_devices()  # each session starts devices of its own, so this can come first
             patch(session, "run", self._run)
             if SESSION_CALLABLE.is_in(tensorflow.__version__):
                 patch(session, SESSION_CALLABLE.name, self._make_callable)
@@ -47,16 +58,24 @@ class FrameworkAdapter(Adapter):
                 patch(tf.Graph, "device", _place_on_cpu)
             if self.kind == "cpu" and hasattr(session, "list_devices"):
                 patch(session, "list_devices", self._list_devices)
-        if not tensorflow.__version__.startswith("1.") and _has_old_keras():
-            with own_code("restoring the names that this Keras needs"):
-                bridge_old_keras()
+
+    def map_devices(self, adjusted: Set[str]) -> None:
+        def list_devices(real: Any, *arguments: Any, **keywords: Any) -> List[Any]:
+            adjusted.add(GPUS_LISTED)
+            names = (f"/device:GPU:{i}" for i in range(self.count))
+            found = list(real(*arguments, **keywords))
+            return found + [type(found[0])(name=name, device_type="GPU") for name in names]
+
+        if self.kind == "cpu":
+            patch_for_script(LIST_DEVICES.module(), LIST_DEVICES.name, list_devices)
+            patch_for_script(tf.test, "is_gpu_available", lambda *_, **__: True)
 
     def devices(self) -> List[Any]:
         return [f"/{self.kind}:{i}" for i in range(self.count)]
 
     def found(self) -> List[str]:
         """Tries an op on each device. With soft placement off, it runs only on one that exists."""
-        found = []
+        found, used = [], set(self.used)
         one = [[1.0]]
         for i in range(self.count + 1):
             try:
@@ -64,6 +83,7 @@ class FrameworkAdapter(Adapter):
             except tf.errors.InvalidArgumentError:
                 break
             found.append(f"{self.kind}:{i}")
+        self.used = used  # that was the probe's work, not the script's
         return found
 
     def product(self, index: int, a: Any, b: Any) -> Any:
@@ -114,7 +134,7 @@ class FrameworkAdapter(Adapter):
         plain = real(session, options)
 
         def call(*arguments: Any, **keywords: Any) -> Any:
-            if self.all_used:
+            if self.all_used and not self.is_for_script:  # whose steps are found in `run`
                 return plain(*arguments, **keywords)
             feeds: Dict[str, Any] = dict(zip(options.feed, arguments))
             return session.run([list(options.fetch), list(options.target)], feeds)[0]
@@ -139,15 +159,6 @@ def _place_on_cpu(real: Any, graph: Any, device: Any) -> Any:
     if isinstance(device, str):
         device = device.replace("gpu:", "cpu:").replace("GPU:", "CPU:")
     return real(graph, device)
-
-
-def _has_old_keras() -> bool:
-    """Whether Keras is older than 2.3, the first for TensorFlow 2. It cannot yet be imported."""
-    keras = importlib.util.find_spec("keras")
-    if not (keras and keras.origin and os.path.isfile(keras.origin)):
-        return False
-    with open(keras.origin, "rb") as source:
-        return bool(re.search(rb"__version__ = .2\.[012]\.", source.read()))
 
 
 def _copy(message: Any) -> Any:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from replicheck_probe._frameworks import device_mapping, tf_iterators
 from replicheck_probe._frameworks.adapter import INTERNAL_OP, Adapter, short_name, switch_off_tf32
 from replicheck_probe._frameworks.private.tensorflow import EAGER_CONTEXT
-from replicheck_probe._hooks.errors import Unsupported, own_code
+from replicheck_probe._hooks.errors import own_code
 from replicheck_probe._hooks.patching import patch
 
 # A strategy mirrors variables with these, even if all the work is then done on one device.
@@ -21,13 +21,6 @@ class FrameworkAdapter(Adapter):
     """Learns from TensorFlow's run metadata which devices ran an op."""
 
     may_only_load_data = True  # with tf.data
-
-    @classmethod
-    def check_script_support(cls) -> None:
-        if tf.__version__.startswith("1."):
-            raise Unsupported(
-                "a script is checked on TensorFlow 2 or JAX; write a case for TensorFlow 1"
-            )
 
     def set_up(self, seed: int) -> None:
         self.versions["tensorflow"] = tf.__version__

@@ -27,6 +27,11 @@ def patch(owner: Any, name: str, handler: Handler) -> None:
         setattr(owner, name, wrap(getattr(owner, name), handler))
 
 
+def patch_builtin(owner: Any, name: str, handler: Handler) -> None:
+    """Patches a function such as `open`, which a class may hold without making a method of it."""
+    setattr(owner, name, functools.partial(handler, getattr(owner, name)))
+
+
 def patch_inherited(kind: type, name: str, handler: Handler) -> None:
     """Patches a method in the base class that defines it.
 

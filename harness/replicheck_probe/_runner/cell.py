@@ -34,6 +34,7 @@ class Workload(abc.ABC):
     def __init__(self, cell: "Cell") -> None:
         self.cell = cell
         self.adapter: Optional[Adapter] = None
+        self.seed = SEED
         self.may_be_reference: bool = cell.request["is_reference"]
 
     @abc.abstractmethod
@@ -122,11 +123,11 @@ class Cell:
         def on_found(found: List[str]) -> None:
             self.host.write("devices.json", {"devices_found": found})
 
-        self._workload.set_up(SEED, on_found)
+        self._workload.set_up(self._workload.seed, on_found)
         if self._workload.may_be_reference and self.adapter:
             self._random_digest = RandomDigest()
-        random.seed(SEED)
-        np.random.seed(SEED)
+        random.seed(self._workload.seed)
+        np.random.seed(self._workload.seed)
 
     def end(self, kind: str, error: Optional[BaseException] = None) -> NoReturn:
         """Writes the values and the report, and ends the process. Any thread may call it.

@@ -1,222 +1,24 @@
-"""A cell of several processes: starts one probe for each rank, and answers the host for them all.
+"""Starts what a request describes: a cell of one process, or a job with one for each rank."""
 
-Each rank has an exchange folder of its own and an equal share of the devices. A rank that has
-reported stays alive until all have, since its peers may still need the servers that it hosts.
-"""
+import functools
+from typing import NoReturn
 
-import os
-import resource
-import signal
-import socket
-import subprocess
-import sys
-import time
-import zipfile
-from typing import Any, Dict, Iterable, List, NoReturn, Optional, Union
-
-from replicheck_probe import _frameworks
 from replicheck_probe._check.workload import ScriptWorkload
-from replicheck_probe._runner import imports, state
+from replicheck_probe._runner import state
 from replicheck_probe._runner.case import CaseWorkload
 from replicheck_probe._runner.cell import Cell
-from replicheck_probe._start import parent
+from replicheck_probe._start.job import Job
+from replicheck_probe._start.script_job import ScriptJob
 from replicheck_probe._sweep.workload import SweepWorkload
-from replicheck_probe._system.exchange import Exchange, described
-from replicheck_probe._system.forked import Forked
-
-_POLL_SECONDS = 0.1  # any faster, and a blocked job would look busy to the host
-_GRACE_SECONDS = 20.0  # for a rank to write its stack, or to start its devices after a failure
+from replicheck_probe._system.exchange import Exchange
 
 
 def run(folder: str, may_fork: bool) -> NoReturn:
-    """Runs what the folder's request describes: a job, or a cell of one process."""
     exchange = Exchange(folder)
     request = exchange.read("request.json")
     if request["processes"] and "rank" not in request:
-        Job(exchange, request, may_fork).run()
+        forked = functools.partial(run, may_fork=False) if may_fork else None
+        (ScriptJob if request["check"] else Job)(exchange, request, forked).run()
     kind = ScriptWorkload if request["check"] else CaseWorkload
     state.cell = Cell(exchange, request, SweepWorkload if "sweep" in request else kind)
     state.cell.run()
-
-
-class _Rank(Exchange):
-    """One process of a job, and its exchange folder. Creating it starts the process."""
-
-    process: "Union[Forked, subprocess.Popen[bytes]]"
-
-    def __init__(self, job: Exchange, request: Dict[str, Any], may_fork: bool) -> None:
-        number, share = request["rank"], request["devices"] // request["processes"]
-        super().__init__(job.path(f"rank{number}"))
-        self.name = f"rank{number}"
-        self._first_device = number * share
-        os.mkdir(self.folder)
-        os.symlink(job.path("lifeline"), self.path("lifeline"))
-        if job.has(imports.FILE):
-            os.symlink(job.path(imports.FILE), self.path(imports.FILE))
-        self.write("request.json", request)
-        cards = os.environ["CUDA_VISIBLE_DEVICES"].split(",")[self._first_device :][:share]
-        if may_fork:
-            self.process = Forked(self._run)
-        else:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "replicheck_probe", self.folder],
-                env=dict(os.environ, CUDA_VISIBLE_DEVICES=",".join(cards)),
-            )
-
-    def _run(self) -> None:
-        signal.signal(signal.SIGUSR1, signal.SIG_DFL)
-        run(self.folder, may_fork=False)
-
-    @property
-    def report(self) -> Optional[Dict[str, Any]]:
-        return self.read("report.json") if self.has("report.json") else None
-
-    @property
-    def has_failed(self) -> bool:
-        report = self.report
-        return self.process.poll() is not None or bool(report and report["kind"] != "returned")
-
-    @property
-    def has_written_stack(self) -> bool:
-        """Whether the dump of the stacks is complete.
-
-        The main thread comes last, and ends on its outermost frame or on an ellipsis.
-        """
-        with open(self.path("stack.txt"), "rb") as stack:
-            return stack.read().endswith((b" in _run_module_as_main\n", b"  ...\n"))
-
-    def job_wide_names(self, devices: Iterable[str]) -> List[str]:
-        """Renumbers this rank's devices as the whole job counts them."""
-        parts = (device.partition(":") for device in devices)
-        return [f"{kind}:{self._first_device + int(i)}" for kind, _, i in parts if i.isdecimal()]
-
-
-class Job:
-    """Starts the ranks, waits for them, and writes one report for the whole cell."""
-
-    def __init__(self, exchange: Exchange, request: Dict[str, Any], may_fork: bool) -> None:
-        self._may_fork = may_fork
-        self._host = exchange
-        self._request = request
-        self._ranks: List[_Rank] = []
-
-    def run(self) -> NoReturn:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        signal.signal(signal.SIGUSR1, self._write_stacks)
-        self._write_stacks()
-        if not self._may_fork:
-            self._host.end_with_host()
-        try:
-            self._start()
-            if self._may_fork:
-                self._host.end_with_host()  # it starts a thread, and so comes after the forks
-            self._host.write("report.json", self._wait_for_ranks())
-        except Exception as error:
-            self._host.write("report.json", dict(described(error), kind="error"))
-        self._kill()
-        os._exit(0)
-
-    def _start(self) -> None:
-        request = self._request
-        if request["checks_devices"] and request["framework"]:
-            # The check starts the devices, and a rank has to join its peers before that.
-            kind, count = request["device_kind"], request["devices"]
-            _frameworks.load(request["framework"], kind, count, 0, _ignore).check_devices()
-        self._ports = [_reserved_port() for _ in range(request["processes"] + 1)]
-        addresses = ["{}:{}".format(*port.getsockname()) for port in self._ports]
-        for rank in range(request["processes"]):
-            place = {"rank": rank, "coordinator": addresses[0], "workers": addresses[1:]}
-            self._ranks.append(_Rank(self._host, dict(request, **place), self._may_fork))
-
-    def _wait_for_ranks(self) -> Dict[str, Any]:
-        while True:
-            time.sleep(_POLL_SECONDS)
-            reports = [rank.report for rank in self._ranks]
-            failed = [rank for rank in self._ranks if rank.has_failed]
-            self._forward_progress()
-            if failed:
-                return self._failure(failed[0])
-            if all(reports):
-                return self._success()
-
-    def _forward_progress(self) -> None:
-        """Writes started.json and devices.json for the host, once every rank has its own."""
-        if not self._host.has("started.json") and self._all_have("started.json"):
-            self._host.write("started.json", self._ranks[0].read("started.json"))
-        if not self._host.has("devices.json") and self._all_have("devices.json"):
-            found = []
-            for rank in self._ranks:
-                found += rank.job_wide_names(rank.read("devices.json")["devices_found"])
-            self._host.write("devices.json", {"devices_found": found})
-
-    def _all_have(self, name: str) -> bool:
-        return all(rank.has(name) for rank in self._ranks)
-
-    def _failure(self, rank: _Rank) -> Dict[str, Any]:
-        """Returns the failed rank's report. If it has none, ends this process as it ended."""
-        print(f"[replicheck: {rank.name} was the first to fail]", file=sys.stderr, flush=True)
-        report = rank.report
-        if rank.has("started.json"):
-            awaited = "devices.json" if rank.has("devices.json") else "started.json"
-            until = time.monotonic() + _GRACE_SECONDS
-            while time.monotonic() < until and not all(
-                other.has(awaited) or other.has_failed for other in self._ranks
-            ):
-                time.sleep(_POLL_SECONDS)
-            self._forward_progress()
-        if report and report["kind"] != "returned":
-            return dict(report, **self._combined_fields())
-        status = rank.process.returncode or 0
-        self._kill()
-        parent.end_with(status)
-
-    def _success(self) -> Dict[str, Any]:
-        """Merges the ranks' values into one file, and returns the job's report."""
-        with zipfile.ZipFile(self._host.path("values.npz"), "w") as together:
-            for rank in self._ranks:
-                with zipfile.ZipFile(rank.path("values.npz")) as values:
-                    for name in values.namelist():
-                        together.writestr(f"{rank.name}/{name}", values.read(name))
-        return dict(self._ranks[0].read("report.json"), **self._combined_fields())
-
-    def _combined_fields(self) -> Dict[str, Any]:
-        used = []
-        for rank in self._ranks:
-            report = rank.report or {}
-            used += rank.job_wide_names(report.get("devices_used", ()))
-        return {"devices_used": used}
-
-    def _write_stacks(self, *_: Any) -> None:
-        """Collects the stacks of the ranks that have not ended, with the lowest rank last.
-
-        The host judges a hang by the last stack in the file.
-        """
-        waiting = [r for r in reversed(self._ranks) if r.has("stack.txt") and not r.report]
-        for rank in waiting:
-            rank.process.send_signal(signal.SIGUSR1)
-        until = time.monotonic() + _GRACE_SECONDS
-        while time.monotonic() < until and not all(rank.has_written_stack for rank in waiting):
-            time.sleep(_POLL_SECONDS)
-        with open(self._host.path("stack.txt"), "ab") as together:
-            for rank in waiting:
-                with open(rank.path("stack.txt"), "rb") as stack:
-                    together.write(f"{rank.name}:\n".encode() + stack.read())
-
-    def _kill(self) -> None:
-        for rank in self._ranks:
-            rank.process.kill()
-
-
-def _ignore(found: List[str]) -> None:
-    pass
-
-
-def _reserved_port() -> socket.socket:
-    """Reserves a free port, so that no other cell gets it.
-
-    The socket is bound but never listens, so a rank's server can still take the port.
-    """
-    port = socket.socket()
-    port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    port.bind(("127.0.0.1", 0))
-    return port

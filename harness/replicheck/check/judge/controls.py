@@ -14,6 +14,8 @@ WITHOUT_STRATEGY = "without-strategy"  # on one device, for an error that is the
 UNWATCHED = "unwatched"  # without the probe's hooks in the step, for an error that is theirs
 HANGS_AGAIN = "hangs-again"  # on the most devices, for a first run that had no compiled kernels yet
 CRASHES_AGAIN = "crashes-again"  # for a rare race among a framework's threads
+# The real runs of the job, for an error that comes only from skipping steps.
+AS_WRITTEN, AS_WRITTEN_ALONE = "as-written", "as-written-alone"
 SCOUT = "scout"  # briefly on one device, to see whether a first run that timed out may have hung
 
 

@@ -1,5 +1,7 @@
 """Why a run of a script gave no values, or not all: by its own fault, or by another's."""
 
+import re
+
 from replicheck.check.judge.calls.findings import CallPlace
 from replicheck.judge import hangs, machine_errors
 from replicheck.judge.difference_text import listed
@@ -9,7 +11,8 @@ from replicheck.model.finding import Finding
 from replicheck.model.outcome import Evidence, Outcome
 from replicheck.model.trace import CheckedCall
 
-_KINDS = {"raised": "raises", "hung": "hangs", "crashed": "crashes"}
+_OWN_TEST = re.compile(r"(assert|raise|sys\.exit|exit)\b")
+KINDS = {"raised": "raises", "hung": "hangs", "crashed": "crashes"}
 _FRAMEWORKS = ("keras", "tf_keras", "tensorflow")
 # The packages whose name on the index is not the one that is imported.
 _PACKAGES = {
@@ -84,7 +87,7 @@ def _hang(cell: Cell, outcome: Outcome, reference: Evidence | None) -> str | Non
 
 def as_finding(cell: Cell, evidence: Evidence, text: str) -> Finding:
     """The failure of a run, at the step or the line where it happened."""
-    call, kind = evidence.trace.open_call, _KINDS[evidence.outcome.kind]
+    call, kind = evidence.trace.open_call, KINDS[evidence.outcome.kind]
     if call is None:
         line = evidence.trace.raised_at if evidence.trace.calls else None
         return CallPlace(cell.devices).finding(kind, f"{line}: {text}" if line else text)
@@ -132,6 +135,19 @@ def _goes_further(step: CheckedCall, failed: CheckedCall) -> bool:
     return step.count > (failed.count + 1) * growth
 
 
+def may_be_from_skipping(evidence: Evidence) -> bool:
+    """Whether it raised in a line of its own, after calls that were skipped or cut short."""
+    trace = evidence.trace
+    is_cut = trace.not_reached or any(not call.is_loop for call in trace.calls)
+    return raises_after_its_calls(evidence) and bool(is_cut)
+
+
+def is_own_test(evidence: Evidence) -> bool:
+    """Whether the script raised on purpose, as it may for a model that has learned nothing."""
+    source = evidence.trace.raised_source
+    return bool(source and _OWN_TEST.match(source.code))
+
+
 def may_be_the_strategy(evidence: Evidence) -> bool:
     """Whether the framework raised under a strategy, so that it may not without one."""
     trace = evidence.trace
@@ -142,10 +158,8 @@ def may_be_the_strategy(evidence: Evidence) -> bool:
 def why_unusable(cell: Cell, evidence: Evidence) -> str | None:
     """Why a run that did not fail by its own fault still cannot be compared."""
     outcome, trace = evidence.outcome, evidence.trace
-    if problem := _machine_error(cell, evidence):
+    if problem := why_cut_short(cell, evidence):
         return problem
-    if outcome.kind == "hung":
-        return f"{describe_failure(outcome)}; raise --deadline{_what_the_sandbox_stopped(outcome)}"
     if (line := trace.unchecked_training) and not evidence.values:
         return (
             f"trains outside any step that can be checked, at {line}; put that in a "
@@ -155,6 +169,8 @@ def why_unusable(cell: Cell, evidence: Evidence) -> str | None:
     if not evidence.has_numbers:
         if empty := [*trace.empty_records, *evidence.values]:
             return f"captured nothing: all that it recorded is empty ({listed(empty)})"
+        if trace.framework == "tf1":
+            return "trains in sessions, whose steps cannot be replayed"
         if trace.functions:
             return (
                 "captured nothing: no training step was found among its compiled functions "
@@ -164,6 +180,21 @@ def why_unusable(cell: Cell, evidence: Evidence) -> str | None:
             "captured nothing: it called no Keras method, no step and no replicheck_probe.record"
         )
         return nothing + _what_the_sandbox_stopped(outcome)
+    return idle_devices(cell, evidence)
+
+
+def why_cut_short(cell: Cell, evidence: Evidence) -> str | None:
+    """What the machine, replicheck or the deadline did to a run."""
+    outcome = evidence.outcome
+    if problem := _machine_error(cell, evidence):
+        return problem
+    if outcome.kind == "hung":
+        return f"{describe_failure(outcome)}; raise --deadline{_what_the_sandbox_stopped(outcome)}"
+    return None
+
+
+def idle_devices(cell: Cell, evidence: Evidence) -> str | None:
+    outcome = evidence.outcome
     if outcome.devices_found is None:
         return "never used its devices: it imported neither TensorFlow nor JAX"
     idle = machine_errors.idle_devices(cell, outcome)

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from replicheck.catalog.case import Case
 from replicheck.judge.arrays import is_device_count
 from replicheck.model.cell import Cell
-from replicheck.model.expectation import Diverges, Raises, Symptom
+from replicheck.model.expectation import Diverges, Hangs, Raises, Symptom
 from replicheck.model.finding import Finding
-from replicheck.model.outcome import Evidence, Outcome
+from replicheck.model.outcome import Evidence
 from replicheck.model.trace import Trace
 from replicheck.model.versions import unmet
+from replicheck.search.error_matching import ErrorFinder
+from replicheck.search.paste import Paste
 
 # The tags that name something a script can be seen to use.
 TRAITS = frozenset(
@@ -28,6 +30,7 @@ TRAITS = frozenset(
 )
 # These act on the gradient after the loss is computed, so they cannot explain a wrong loss.
 _AFTER_THE_LOSS = frozenset({"clipping", "loss-scaling"})
+_END_OF_LOG = 20000  # characters
 
 
 def matching_cases(
@@ -45,13 +48,13 @@ def matching_cases(
         case.name
         for case in cases
         if not unmet(case.requires, packages)
-        and case.spec.processes == 1  # as a script is
+        and (case.spec.processes == 1 or len(trace.processes) > 1)
         and set(case.framework.packages) <= set(outcome.versions or ())
         and any(
             TRAITS.intersection(case.spec.tags) <= own
             and expectation.variant.startswith("repro")
             and expectation.covers(expectation.variant, cell.devices, cell.device_kind, packages)
-            and _shows(expectation.symptom, case, outcome, finding)
+            and _shows(expectation.symptom, case, evidence, finding)
             for finding, own in zip(causes, traits, strict=True)
             for expectation in case.spec.expect
         )
@@ -72,12 +75,28 @@ def _traits(trace: Trace, finding: Finding, findings: Sequence[Finding], devices
     return traits
 
 
-def _shows(symptom: Symptom, case: Case, outcome: Outcome, finding: Finding) -> bool:
+def _has_error_of(case: Case, evidence: Evidence, finding: Finding) -> bool:
+    """Whether it has the case's error with other names in it, and the cause shows too."""
+    text = f"{evidence.log[-_END_OF_LOG:]}\n{finding.text}\n{evidence.outcome.message}"
+    match = ErrorFinder(Paste(text)).best_match(case) if case.spec.search.errors else None
+    return bool(match and (match.unconfirmed is None or _uses_all_of(case, evidence.trace)))
+
+
+def _uses_all_of(case: Case, trace: Trace) -> bool:
+    return bool(case.spec.uses) and set(case.spec.uses) <= set(trace.names)
+
+
+def _shows(symptom: Symptom, case: Case, evidence: Evidence, finding: Finding) -> bool:
     """Whether the finding is this symptom of the case."""
+    outcome = evidence.outcome
     match symptom:
         case Raises() if finding.kind == "raises":
             same_type = symptom.type.rpartition(".")[2] == outcome.type
-            return same_type and bool(re.search(symptom.match, outcome.message))
+            is_same = re.search(symptom.match, outcome.message)
+            return same_type and bool(is_same or _has_error_of(case, evidence, finding))
+        case Hangs() if finding.kind == "hangs":
+            is_alike = case.spec.framework == evidence.trace.framework
+            return is_alike and _uses_all_of(case, evidence.trace)
         case Diverges() if finding.how and outcome.script:
             # Many causes give the same wrong numbers, so those alone name no case.
             if case.spec.framework != outcome.script.framework or TRAITS.isdisjoint(case.spec.tags):
@@ -89,4 +108,4 @@ def _shows(symptom: Symptom, case: Case, outcome: Outcome, finding: Finding) -> 
             )
             is_wrong_number = finding.how in ("scaled", "off", "nonzero")
             return is_wrong_number and is_count == (symptom.ratio == "devices")
-    return False  # a blocked function or a signal is too little to go on
+    return False  # a signal is too little to go on

@@ -1,7 +1,7 @@
 """The verdict on a user's script: `passed`, `broken` (a finding) or `error` (inconclusive)."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,17 +10,26 @@ from replicheck.check.judge.calls.comparison import CallComparison
 from replicheck.check.judge.calls.conclusions import Conclusions
 from replicheck.check.judge.calls.findings import CallPlace
 from replicheck.check.judge.causes.explanation import Explanation
-from replicheck.check.judge.controls import AGAIN, EXPLAIN, HANGS_AGAIN, UNWATCHED, WITHOUT_STRATEGY
+from replicheck.check.judge.controls import (
+    AGAIN,
+    AS_WRITTEN,
+    AS_WRITTEN_ALONE,
+    EXPLAIN,
+    HANGS_AGAIN,
+    UNWATCHED,
+    WITHOUT_STRATEGY,
+)
 from replicheck.check.judge.failures import own_failure, why_unusable
 from replicheck.check.judge.repeatability import Repeatability
 from replicheck.judge import hangs
 from replicheck.judge.difference_text import ON_ONE_DEVICE
 from replicheck.model.cell import Cell
-from replicheck.model.finding import ScriptResult
+from replicheck.model.finding import Aspect, Finding, ScriptResult
 from replicheck.model.outcome import Evidence
 from replicheck.model.verdict import Judgement
 
 _LISTED_FINDINGS = 8
+_SKIPPING = "the steps after {}, where the script raises only if steps are skipped"
 
 
 def judge(
@@ -100,7 +109,12 @@ class _ScriptJudge:
             concluded.inconclusive.append(f"{finding.text}, but only through its random numbers")
         concluded.findings = explanation.of_all(concluded.findings)
         concluded.caveats = explanation.of_all(concluded.caveats)
-        return _judgement(concluded, agreement)
+        aspects: dict[Aspect, object] = {
+            "the steps": concluded.agreeing_calls
+            or any(f.how and f.call for f in concluded.findings),
+            "recorded values": self.reference.values,
+        }
+        return _judgement(concluded, agreement, tuple(name for name in aspects if aspects[name]))
 
     @cached_property
     def _failed(self) -> str | None:
@@ -146,7 +160,9 @@ class _ScriptJudge:
         """Adds how the run failed. That is a finding if one device gets past the place."""
         failed, trace, alone = self._failed, self.evidence.trace, self.reference
         if not failed:
-            if also := own_failure(self.cell.reference, alone):
+            if self._only_after_skipping(alone, AS_WRITTEN_ALONE):
+                concluded.not_compared.append(_SKIPPING.format(alone.trace.raised_at))
+            elif also := own_failure(self.cell.reference, alone):
                 concluded.inconclusive.append(f"on one device alone, the script {also}")
             if apart := hangs.stalled_elsewhere(self.evidence, alone):
                 concluded.inconclusive.append(apart)
@@ -169,6 +185,12 @@ class _ScriptJudge:
             concluded.not_compared.append(
                 f"what follows {trace.raised_at}, where one device also {failed}"
             )
+        elif self._only_after_skipping(self.evidence, AS_WRITTEN):
+            concluded.not_compared.append(_SKIPPING.format(trace.raised_at))
+        elif self._may_test_its_training():
+            concluded.inconclusive.append(
+                f"the script {failed}, but its steps were skipped; give it fewer of them"
+            )
         elif failures.gets_past(alone, self.evidence):
             text = f"{failed}; on one device it does not"
             concluded.findings.append(failures.as_finding(self.cell, self.evidence, text))
@@ -176,6 +198,18 @@ class _ScriptJudge:
             concluded.inconclusive.append(
                 f"the script {failed}, and one device did not get past that place"
             )
+
+    def _only_after_skipping(self, run: Evidence, control: str) -> bool:
+        """Whether the job, with all its steps, gets past the line at which this run raised."""
+        job = self.controls.get(control)
+        is_whole = job and job.outcome.kind == "returned" and not job.trace.was_ended
+        return bool(is_whole and failures.may_be_from_skipping(run))
+
+    def _may_test_its_training(self) -> bool:
+        """Whether it raised on purpose, at a line that real steps take too long to reach."""
+        job = self.controls.get(AS_WRITTEN)
+        is_open = job and job.outcome.kind != "raised"
+        return bool(is_open and failures.is_own_test(self.evidence))
 
     def _was_slow_only_once(self) -> bool:
         again = self.controls.get(HANGS_AGAIN)
@@ -232,7 +266,14 @@ class _ScriptJudge:
         return None
 
 
-def _judgement(concluded: Conclusions, agreement: str) -> Judgement:
+def reason_of(findings: Sequence[Finding]) -> str:
+    lines = [finding.text for finding in findings[:_LISTED_FINDINGS]]
+    if (more := len(findings) - _LISTED_FINDINGS) > 0:
+        lines.append(f"and {more} more, listed in the record")
+    return "\n".join(lines)
+
+
+def _judgement(concluded: Conclusions, agreement: str, compared: tuple[Aspect, ...]) -> Judgement:
     unsaid = concluded.inconclusive if concluded.findings else concluded.inconclusive[1:]
     result = ScriptResult(
         findings=tuple(concluded.findings),
@@ -242,13 +283,11 @@ def _judgement(concluded: Conclusions, agreement: str) -> Judgement:
             for line, n in Counter(concluded.agreed).items()
         ),
         not_reached=tuple(dict.fromkeys([*unsaid, *concluded.not_compared])),
+        compared=compared,
         does_not_repeat=concluded.does_not_repeat or None,
     )
     if concluded.findings:
-        lines = [finding.text for finding in concluded.findings[:_LISTED_FINDINGS]]
-        if (more := len(concluded.findings) - _LISTED_FINDINGS) > 0:
-            lines.append(f"and {more} more, listed in the record")
-        return Judgement("broken", "\n".join(lines), result)
+        return Judgement("broken", reason_of(concluded.findings), result)
     if concluded.inconclusive:
         return Judgement("error", concluded.inconclusive[0], result)
     return Judgement("passed", agreement, result)

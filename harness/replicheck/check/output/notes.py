@@ -1,15 +1,19 @@
 """The caveats, and what was not reached, adjusted or changed, for one script of a run."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
+from replicheck.judge.difference_text import listed
 from replicheck.model.finding import Finding
+from replicheck.model.outcome import Evidence, Outcome
 from replicheck.model.sandbox import SandboxReport
 from replicheck.record.run_json import FileChanges, Run
 from replicheck.support.grouping import grouped
 from replicheck.support.paths import display_path
 
 _LISTED_FILES = 20
+_MOST_CHANGES = 200  # in the record of a cell
 
 
 def notes_by_heading(run: Run, script: str) -> dict[str, list[str]]:
@@ -35,7 +39,7 @@ def notes_by_heading(run: Run, script: str) -> dict[str, list[str]]:
 def caveat_lines(caveats: Sequence[Finding]) -> list[str]:
     """One line for each kind of caveat, with its measure on the most devices."""
     lines = []
-    for alike in grouped(caveats, lambda caveat: caveat.kind).values():
+    for alike in grouped(caveats, lambda caveat: (caveat.kind, caveat.cause)).values():
         caveat = max(alike, key=lambda caveat: caveat.devices)
         case = f" See `replicheck show {caveat.case}`." if caveat.case else ""
         lines.append(f"on {caveat.devices} devices, {caveat.text}. Remedy: {caveat.remedy}.{case}")
@@ -60,6 +64,34 @@ def not_reached(run: Run, script: str) -> list[str]:
 def adjusted(run: Run, script: str) -> list[str]:
     notes = (cell.outcome.script for cell in (*run.references, *run.cells) if cell.case == script)
     return sorted({line for note in notes if note for line in note.adjusted})
+
+
+def outcome_of_all(own: Evidence, others: Sequence[Evidence], is_covered: bool) -> Outcome:
+    """Returns a run's outcome, with what the other runs on its devices changed or never reached.
+
+    `is_covered` says that the job was compared whole, so that no skipped step is worth naming.
+    """
+    outcome, runs = own.outcome, (own, *others)
+    if outcome.sandbox:
+        reports = [run.outcome.sandbox for run in runs if run.outcome.sandbox]
+        discarded = {path: how for r in reports for path, how in r.discarded.items()}
+        merged = {
+            "discarded": dict(
+                islice({**discarded, **outcome.sandbox.discarded}.items(), _MOST_CHANGES)
+            ),
+            "refused": {path: why for r in reports for path, why in r.refused.items()},
+            "kept": tuple(dict.fromkeys(path for r in reports for path in r.kept)),
+            "blocked": tuple(dict.fromkeys(address for r in reports for address in r.blocked)),
+        }
+        outcome = outcome.model_copy(update={"sandbox": outcome.sandbox.model_copy(update=merged)})
+    if outcome.script:
+        ended = [set(run.trace.uncalled) for run in runs if run.outcome.kind == "returned"]
+        uncalled = sorted(set.intersection(*ended)) if ended else []
+        lines = [] if is_covered else list(outcome.script.not_reached)
+        lines += [f"compiled functions that never ran: {listed(uncalled)}"] if uncalled else []
+        summary = outcome.script.model_copy(update={"not_reached": tuple(lines)})
+        outcome = outcome.model_copy(update={"script": summary})
+    return outcome
 
 
 def file_changes(run: Run, script: str) -> FileChanges:

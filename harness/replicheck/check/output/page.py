@@ -7,6 +7,7 @@ from pathlib import Path
 from replicheck.check.output.finding_text import explanation
 from replicheck.check.output.notes import caveat_lines
 from replicheck.check.output.plots import Group, Plot
+from replicheck.model.finding import JOB_PHASES, Finding
 from replicheck.record.check_json import Check
 from replicheck.record.summary import devices_in_words
 from replicheck.support.html import templates_in
@@ -37,19 +38,34 @@ def render(check: Check, groups: Sequence[Group]) -> str:
 
 
 def conclusion(check: Check) -> str:
-    """The result in one sentence."""
-    where = devices_in_words(check.device_kind)
+    """The result, what was compared and what was not, and the size of the largest caveat."""
+    sentences = [_answer(check)]
+    if check.compared:
+        sentences.append(f"Compared: {', '.join(check.compared)}.")
+    others = ["what is listed as not reached"] if check.not_reached else []
+    if left_out := [*check.not_compared, *others]:
+        sentences.append(f"Not compared: {', '.join(left_out)}.")
+    if check.caveats:
+        caveat = max(check.caveats, key=_size)
+        name = caveat.cause if caveat.phase in JOB_PHASES else caveat.kind
+        sentences.append(f"The largest caveat is {_size(caveat) * 100:.3g}% ({name}).")
+    return " ".join(sentences)
+
+
+def _answer(check: Check) -> str:
+    where, fewest = devices_in_words(check.device_kind), check.reference_devices
     if check.decision == "inconclusive":
         return f"Inconclusive on {where}: this is no pass."
-    several = [run for run in check.runs if run.devices > 1]
     if check.decision == "differs":
-        counts = ", ".join(str(run.devices) for run in several if run.verdict == "broken")
-        return f"{check.script} differs from one device on {counts} {where}."
-    counts = ", ".join(str(run.devices) for run in check.runs)
-    limits = [("the caveats", check.caveats), ("what was not reached", check.not_reached)]
-    apart = " and ".join(name for name, items in limits if items)
-    same = f"{check.script} gives the same answer on {counts} {where}"
-    return f"{same}, apart from {apart}." if apart else f"{same}."
+        counts = ", ".join(str(run.devices) for run in check.runs if run.verdict == "broken")
+        reference = "one device" if fewest == 1 else f"{fewest} devices"
+        return f"{check.script} differs from {reference} on {counts} {where}."
+    counts = ", ".join(str(run.devices) for run in check.runs if run.devices >= fewest)
+    return f"{check.script} gives the same answer on {counts} {where}."
+
+
+def _size(caveat: Finding) -> float:
+    return abs((caveat.ratio or 1) - 1) if caveat.error is None else caveat.error
 
 
 def _steps_of(plot: Plot) -> list[int]:

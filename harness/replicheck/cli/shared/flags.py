@@ -135,6 +135,17 @@ Step = Annotated[
         metavar="NAME", help="Check only the function of this name as a loop's step. Repeatable."
     ),
 ]
+Processes = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        max=64,
+        metavar="N",
+        help="Run the script as a job of N processes. "
+        "Default: one for each device if it joins a cluster, and else 1.",
+        show_default=False,
+    ),
+]
 Network = Annotated[
     bool,
     typer.Option(

@@ -30,7 +30,17 @@ from replicheck.support.errors import BadInput
 T = TypeVar("T")
 
 _DEFAULT_BRANCHES = ("origin/HEAD", "main", "origin/main", "master", "origin/master")
-_SCRIPT_FLAGS = ("env", "steps", "deadline", "rtol", "distribute", "strict", "step", "network")
+_SCRIPT_FLAGS = (
+    "env",
+    "steps",
+    "deadline",
+    "rtol",
+    "distribute",
+    "strict",
+    "step",
+    "network",
+    "processes",
+)
 # A reference's revision, its path, and its extras and pins.
 _REFERENCE = re.compile(r"([^:]+:(?=\.\.?/))?(.*?)(\[.*|\+[\w.-]+\s*==.*)?", re.DOTALL)
 

@@ -9,5 +9,6 @@ from replicheck_probe._check.drivers.driver import Driver
 from replicheck_probe._check.drivers.jax_loop import JaxLoop
 from replicheck_probe._check.drivers.keras_fit import KerasFit
 from replicheck_probe._check.drivers.tf_loop import TensorFlowLoop
+from replicheck_probe._check.drivers.tf_session import TensorFlowSessions
 
-DRIVERS: List[Type[Driver]] = [KerasFit, JaxLoop, TensorFlowLoop]
+DRIVERS: List[Type[Driver]] = [KerasFit, JaxLoop, TensorFlowLoop, TensorFlowSessions]

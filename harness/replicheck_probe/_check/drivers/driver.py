@@ -1,10 +1,12 @@
 """The interface between a user's script and the code that finds the steps of one training API."""
 
 import abc
-from typing import Any, Tuple
+from typing import Any, List, Optional, Tuple
 
+from replicheck_probe._check.job import controls
+from replicheck_probe._check.job.job_run import JobRun
+from replicheck_probe._check.script.adapter import ScriptAdapter
 from replicheck_probe._check.script.script_run import ScriptRun
-from replicheck_probe._frameworks.adapter import Adapter
 
 
 class Driver(abc.ABC):
@@ -28,9 +30,10 @@ class Driver(abc.ABC):
     # The top-level packages that it waits for.
     modules: Tuple[str, ...]
 
-    def __init__(self, script: ScriptRun, adapter: Adapter) -> None:
+    def __init__(self, script: ScriptRun, adapter: ScriptAdapter, job: Optional[JobRun]) -> None:
         self.script = script
         self.adapter = adapter
+        self.job = job  # in the job as written, where each step becomes a `RealStep`
 
     @abc.abstractmethod
     def install(self, module: Any) -> None:
@@ -40,3 +43,20 @@ class Driver(abc.ABC):
         the script trains, the patch sets `script.trace.framework` and `script.backend`. For a
         script that it cannot check, it raises `Unsupported` inside `own_code`.
         """
+
+    def uncalled(self) -> List[str]:
+        """Names the compiled functions of the script's that it has not called."""
+        return []
+
+    def note_gradient_outside_steps(self) -> None:
+        (self.job or self.script).note_gradient_outside_steps()
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether this run is the control in which no step of the job is hooked."""
+        return self.script.request.control == controls.BARE
+
+    @property
+    def scrambles_values(self) -> bool:
+        """Whether this run is the control that ruins what a script with no step computes."""
+        return self.script.request.control == controls.SCRAMBLED_WITHOUT_STEPS

@@ -1,7 +1,8 @@
 """A step function of a hand-written loop: which of its calls are checked, and which skipped.
 
 The first run to meet a step checks it as the script calls it, and stores each call's arguments.
-Any other run replays all of those at its own first call. Further calls return the last result.
+Any other run replays all of those at its own first call. Further calls return the last result,
+and only advance the counters.
 """
 
 import abc
@@ -94,6 +95,10 @@ class LoopStep(Step, Generic[Arguments]):
     def warm_up(self, batch: Batch) -> None:
         """Runs before the first experiment, for a step that makes its variables on first use."""
 
+    def advance(self, arguments: Arguments, result: Any) -> Any:
+        """Moves the counters over a call that is skipped, and returns the last result with them."""
+        return result
+
     def can_return(self, result: Any) -> bool:
         """Whether an earlier result can be given to the script again."""
         return True
@@ -111,7 +116,8 @@ class LoopStep(Step, Generic[Arguments]):
         if trains and not (must_run or script.trace.runs_whole):
             script.early_end.skip_call(f"further calls of {call.function}()", may_be_last)
             if not is_new and self.can_return(self._results[shapes]):
-                return self._results[shapes]
+                with own_code("skipping a step"):
+                    return self.advance(arguments, self._results[shapes])
         with script.inside(call):
             if is_due:
                 name = f"{call.id}.{len(self.batch_sizes)}"

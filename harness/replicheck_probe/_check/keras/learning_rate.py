@@ -55,14 +55,19 @@ class LearningRates:
         return others
 
     def _rates(self) -> Dict[str, float]:
-        rates = {}
-        for label, optimizer in self._optimizers.items():
-            rate = getattr(optimizer, "learning_rate", None)
-            if hasattr(rate, "get_config"):  # the older optimizers of Keras 2 return the schedule
-                rate = rate(optimizer.iterations)  # type: ignore[misc]
-            if rate is not None:
-                rates[label] = float(variables.read(rate() if callable(rate) else rate))
-        return rates
+        return current_rates(self._optimizers)
+
+
+def current_rates(optimizers: Named) -> Dict[str, float]:
+    rates = {}
+    for label, outer in optimizers.items():
+        optimizer = variables.inner(outer)
+        rate: Any = getattr(optimizer, "learning_rate", None)
+        if hasattr(rate, "get_config"):  # the older optimizers of Keras 2 return the schedule
+            rate = rate(sys.modules["tensorflow"].cast(optimizer.iterations, "float32"))
+        if rate is not None:
+            rates[label] = float(variables.read(rate() if callable(rate) else rate))
+    return rates
 
 
 def _schedule(optimizer: Any) -> Any:

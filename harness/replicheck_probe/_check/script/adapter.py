@@ -12,6 +12,7 @@ from replicheck_probe._hooks.import_hooks import after_import
 
 # The sum that JAX adds by itself to a gradient that is taken inside shard_map.
 _SUM_FROM_GRAD = re.compile(r'shard_map\)?/[^"]*transpose\([^"]*/psum(_invariant|2)')
+SESSIONS = "sessions"  # the back end of a script that trains with `Session.run`
 
 
 class _ImportedFramework(NamedTuple):
@@ -23,7 +24,8 @@ class ScriptAdapter(Adapter):
     """Sets each framework up when the script imports it, and answers for the one that trains."""
 
     def __init__(self, script: ScriptRun, on_found: OnFound) -> None:
-        super().__init__(script.cell.request["device_kind"], script.devices, on_found)
+        count = script.devices // script.processes
+        super().__init__(script.cell.request["device_kind"], count, on_found)
         self._script = script
         self._trace = script.trace
         self._loaded: Dict[str, _ImportedFramework] = {}  # by the package of the back end
@@ -32,6 +34,11 @@ class ScriptAdapter(Adapter):
         device_mapping.protect_environment(self, self._trace.adjusted)
         for framework in self._script.request.frameworks:
             after_import(framework["packages"][0], functools.partial(self._load, framework, seed))
+
+    @property
+    def has_only_sessions(self) -> bool:
+        """Whether the script runs on TensorFlow 1, or on a Keras of that time."""
+        return "tensorflow" in self._loaded and self._loaded["tensorflow"].name == "tf1"
 
     def devices(self) -> List[Any]:
         return self._active_adapter().devices()
@@ -60,11 +67,20 @@ class ScriptAdapter(Adapter):
         self._on_found(active.adapter.found())
 
     def _load(self, framework: Row, seed: int, _module: Any) -> None:
-        _frameworks.adapter_class(framework).check_script_support()
-        adapter = _frameworks.load(framework, self.kind, self.count, seed, lambda found: None)
-        adapter.needs_shared_work = True
+        package, kind = framework["packages"][0], _frameworks.adapter_class(framework)
+        if package in self._loaded:
+            return
+        if kind.suits_script():
+            adapter = _frameworks.load(framework, self.kind, self.count, seed, lambda found: None)
+            self._loaded[package] = _ImportedFramework(framework["name"], adapter)
+        else:  # TensorFlow 2, on which a script may still use sessions
+            adapter = kind(self.kind, self.count, lambda found: None)
+            adapter.may_only_load_data = True
+            adapter.watch_sessions()  # type: ignore[attr-defined]
+        if framework["name"] == "tf1":
+            self._loaded[SESSIONS] = _ImportedFramework("tf1", adapter)
+        adapter.is_for_script, adapter.processes = True, self._script.processes
         adapter.on_program = self._look_at_program
-        self._loaded[framework["packages"][0]] = _ImportedFramework(framework["name"], adapter)
         self.versions.update(adapter.versions)
         adapter.map_devices(self._trace.adjusted)
 
@@ -83,7 +99,11 @@ class ScriptAdapter(Adapter):
             return self._loaded[self._script.backend]
         self.update_used()
         return max(
-            self._loaded.values(),
+            (
+                loaded
+                for key, loaded in self._loaded.items()
+                if key != SESSIONS or loaded.adapter.used
+            ),
             key=lambda loaded: (len(loaded.adapter.used), not loaded.adapter.may_only_load_data),
             default=None,
         )

@@ -13,6 +13,7 @@ from replicheck_probe._runner.cell import Cell
 # Shares of the deadline: for a loop whose calls are skipped, for one after which no other step is
 # known to come, and for any other work.
 _FOR_A_LOOP, _FOR_THE_LAST_LOOP, _FOR_OTHER_WORK = 1 / 60, 1 / 600, 1 / 10
+_CALLS_OF_THE_LAST_LOOP = 5000  # with fewer, a stage that is defined later may yet come
 _WALL_PER_CPU = 10  # for a loop that mostly waits
 _SAMPLE_SECONDS = 0.1
 _ENDED, _STALLED, _FAILED, _CALLS = "ended-early", "stalled", "failed", "calls"
@@ -34,6 +35,7 @@ class EarlyEnd:
         self._deadline = request.deadline
         self._is_patient = request.is_patient
         self._depth = 0
+        self._skipped = 0  # since the last call that ran
         self._since = (0.0, 0.0)
         self._last_call = ""
         self._watcher: Optional[threading.Thread] = None
@@ -59,6 +61,7 @@ class EarlyEnd:
     def leave(self, call: str) -> None:
         self._since, self._last_call = (time.process_time(), time.monotonic()), call
         self._depth -= 1
+        self._skipped = 0
         if not (self._watcher or self._trace.runs_whole or self._is_patient):
             self._watcher = threading.Thread(target=self._watch, daemon=True)
             self._watcher.start()
@@ -72,11 +75,20 @@ class EarlyEnd:
         if self._earlier and self._is_as_far(self._earlier[0]) and not goes_on:
             self.end_here(self._earlier[1])
         must_get_as_far = self._earlier or self._stalled or self._another_failed
-        is_last = may_be_last and not (must_get_as_far or self.may_save())
+        self._skipped += 1
+        is_last = may_be_last and self._skipped > _CALLS_OF_THE_LAST_LOOP
+        is_last = is_last and not (must_get_as_far or self.may_save())
         share = _FOR_OTHER_WORK if goes_on else _FOR_THE_LAST_LOOP if is_last else _FOR_A_LOOP
         seconds = self._deadline * share
         if self._has_spent(seconds) or time.monotonic() - self._since[1] > _WALL_PER_CPU * seconds:
             self.end_here(f"the rest of the loop with {self._last_call}, and what follows it")
+
+    def go_on_without_steps(self, work: str) -> None:
+        """Counts work outside any step against the budget of a loop."""
+        if not self._last_call:
+            self._since, self._last_call = (time.process_time(), time.monotonic()), work
+        if not self._is_patient and self._has_spent(self._deadline * _FOR_A_LOOP):
+            self.end_here(f"the rest of the loop with {work}, and what follows it")
 
     def note_calls(self) -> None:
         self._shared.once(_CALLS, self._call_ids)

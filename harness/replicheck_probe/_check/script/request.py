@@ -7,7 +7,10 @@ class ScriptRequest(NamedTuple):
     folder: str  # the user's working folder
     target: str  # a path, or a module's name
     is_module: bool
-    arguments: List[str]
+    # For each process: the arguments, and the variables that have placeholders. A NUL in one of
+    # them stands for the coordinator's address.
+    arguments: List[List[str]]
+    variables: List[Dict[str, str]]
     notebook: List[Dict[str, Any]]  # the `number` and the `source` of each cell
     frameworks: List[Dict[str, Any]]  # rows of the host's table
     stack: str
@@ -19,3 +22,7 @@ class ScriptRequest(NamedTuple):
     control: Optional[str]  # the name of the control that this run is, if it is one
     is_patient: bool  # it may compute until its deadline with no call to check
     tries_checkpoints: bool
+    wants_cluster: bool  # the user has said that it is a job of several processes
+    job: Optional[str]  # `real` or `skipping` for the job as written, and None to check steps
+    most_calls: Optional[int]  # the job's calls of steps, in place of its budget
+    saves: Optional[str]  # the name under which the job keeps its files, or finds those to resume

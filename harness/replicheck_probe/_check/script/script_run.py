@@ -28,6 +28,8 @@ class ScriptRun:
         self.cell = cell
         self.request = request = ScriptRequest(**cell.request["check"])
         self.devices = cell.device_count
+        self.processes: int = cell.request.get("processes") or 1
+        self.rank: int = cell.request.get("rank", 0)
         self.has_hooks_in_steps = request.control != "unwatched"
         self.explains = request.control in ("again", "explain")  # it looks for a finding's cause
         self.trace = Trace()
@@ -44,6 +46,8 @@ class ScriptRun:
         self.is_over = False
         self._ending_thread: Optional[threading.Thread] = None
         self._errors: List[Tuple[CheckedCall, BaseException]] = []
+        self._records: Optional[bool] = None
+        self._saving = threading.Lock()
 
     @property
     def is_internal(self) -> bool:
@@ -58,6 +62,19 @@ class ScriptRun:
         values = self.cell.values
         names = {"replicheck_probe", "record"}
         return bool(values.arrays or values.empty) or names <= user_code.own_names(self.request)
+
+    @property
+    def must_run_whole(self) -> bool:
+        """Whether it records values, by the first answer, which is slow to get."""
+        if self._records is None:
+            self._records = self.records_values()
+        return self._records
+
+    def note_gradient_outside_steps(self) -> None:
+        """Ends a script that trains for long with no step to check. Its job is compared instead."""
+        if not (self.trace.calls or self.is_internal or self.must_run_whole):
+            self.note_training()
+            self.early_end.go_on_without_steps(f"the gradient at {user_code.calling_line()}")
 
     def may_be_a_step(self, *names: str) -> bool:
         """Whether --step allows a function with one of these names. It notes the first."""
@@ -139,7 +156,8 @@ class ScriptRun:
         trace.raised_source = user_code.raising_source(error)
         trace.raised_in = user_code.raising_package(error)
         trace.missing_module = error.name if isinstance(error, ModuleNotFoundError) else None
-        self.early_end.note_failure()
+        if not self.request.job:
+            self.early_end.note_failure()
 
     def begin_checkpoints(self) -> None:
         """Ends the checking of calls. A crash or a hang from here on is not the script's."""
@@ -152,7 +170,8 @@ class ScriptRun:
         if not self.is_over:
             self.trace.empty_records = self.cell.values.empty[:_MOST_NAMES]
             self.trace.record_noise = self.cell.values.rounding
-            self.cell.host.write("trace.json", as_json(self.trace))
+            with self._saving:
+                self.cell.host.write("trace.json", as_json(self.trace))
 
     def save_all(self) -> None:
         """Writes the trace, and also the values, which takes longer."""

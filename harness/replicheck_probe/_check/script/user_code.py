@@ -57,6 +57,11 @@ def main_thread_line() -> str:
     return _first_own(traceback.walk_stack(sys._current_frames()[main]))
 
 
+def main_thread_source() -> Optional[SourceLine]:
+    main = threading.main_thread().ident or 0
+    return _first_source(traceback.walk_stack(sys._current_frames()[main]))
+
+
 def calling_source() -> Optional[SourceLine]:
     return _first_source(own_frames())
 

@@ -6,7 +6,7 @@ draws for the global batch, and nothing needs to change.
 
 import functools
 import sys
-from typing import Any, Dict, List, NamedTuple, Optional, Set
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Set
 
 from replicheck_probe._check.tensorflow.replicas import MAX_RANDOM_OPS, Replicas
 from replicheck_probe._check.tensorflow.traced_lines import traced_source
@@ -107,6 +107,18 @@ class RandomNumbers:
         self._replicas.note_sample(number, sample, layout)
         matched = _distributed_as(kind, uniform * (1 - 3 * _EDGE) + _EDGE, given)
         return tf.ensure_shape(tf.cast(matched, drawn.dtype), drawn.shape)
+
+
+def watch_draws(on_draw: Callable[[], None]) -> None:
+    """Calls back for each random op that is not an initializer's, and changes none of them."""
+
+    def draw(op: Any, *arguments: Any, **keywords: Any) -> Any:
+        if _site():
+            on_draw()
+        return op(*arguments, **keywords)
+
+    for op in filter(None, map(random_op, " ".join(_OPS.values()).split())):
+        patch(op.module(), op.name, draw)
 
 
 def _distributed_as(kind: str, uniform: Any, given: Dict[str, Any]) -> Any:

@@ -8,6 +8,7 @@ from replicheck_probe._hooks.patching import PrivateName
 
 SESSION = PrivateName("tensorflow.python.client.session", "BaseSession", "1.0")
 SESSION_CALLABLE = PrivateName("BaseSession", "_make_callable_from_options", "1.8")
+LIST_DEVICES = PrivateName("tensorflow.python.client.device_lib", "list_local_devices", "1.0")
 EAGER_CONTEXT = PrivateName("tensorflow.python.eager.context", "Context", "2.0")
 START_ITERATOR = PrivateName(
     "tensorflow.python.ops.gen_dataset_ops", "multi_device_iterator_init", "2.0"

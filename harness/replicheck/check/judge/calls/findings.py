@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from replicheck.judge.difference_text import Against, describe
 from replicheck.model.difference import Difference
-from replicheck.model.finding import Finding
-from replicheck.model.trace import CheckedCall
+from replicheck.model.finding import Finding, Located
+from replicheck.model.trace import CheckedCall, SourceLine
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,8 @@ class CallPlace:
             describe(difference, against),
             difference.step,
             path=difference.name or None,
-            ratio=_figure(ratio),
-            error=_figure(difference.error),
+            ratio=figure(ratio),
+            error=figure(difference.error),
             how=difference.kind,
         )
 
@@ -54,5 +55,12 @@ class CallPlace:
         return ("" if self.phase.endswith("_on_batch") else f", step {step}"), rows
 
 
-def _figure(number: float | None) -> float | None:
+def place_fields(source: SourceLine, located: Located, folder: Path) -> dict[str, object]:
+    """The fields that point a finding at a line. A file inside `folder` is named from there."""
+    path = Path(source.file)
+    file = path.relative_to(folder) if path.is_relative_to(folder) else path
+    return source.model_dump() | {"file": str(file), "located": located}
+
+
+def figure(number: float | None) -> float | None:
     return float(f"{number:.6g}") if number is not None and math.isfinite(number) else None

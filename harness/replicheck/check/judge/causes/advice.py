@@ -11,9 +11,42 @@ MEANINGS: dict[Cause, str] = {
     "raises": "it fails only when it is distributed",
     "hangs": "it stops making progress only when it is distributed",
     "unknown": "none was established",
+    "initialization": "the first weights depend on the devices",
+    "same-rows": "the devices are given the same rows of the data",
+    "not-split": "the batch is not split, so each replica has all of it",
+    "mispaired-rows": "the arrays of a batch are split in different ways",
+    "dropped-rows": "some rows of the data never reach a step",
+    "extra-rows": "rows that only fill up a batch, or that are repeated, are scored",
+    "schedule": "a number of steps is computed from the devices in the wrong way",
+    "reporting": "the steps agree, and the code that sums up their results does not",
+    "first-device": "the line shows one device's own value",
+    "checkpoint": "what is saved depends on the number of devices",
+    "data-position": "the position in the data is saved in a unit that depends on the devices",
+    "uneven-stop": "each process decides for itself when to stop",
+    "shared-file": "several processes write one file",
+}
+
+_ON_BOTH: dict[Cause, str] = {
+    "dropped-rows": "keep the last batch, pad it to a multiple of the devices, and mask the rest",
+    "extra-rows": "give the added rows a weight of 0, and divide by the number of real rows",
+    "mispaired-rows": "split every array of the batch with the same function",
+    "schedule": "count steps in global batches: steps = examples // global_batch_size",
+    "reporting": "add up a total and a count over all devices, each once, and divide last",
+    "first-device": "average it over the devices before it is reported",
+    "checkpoint": "save one copy of the state, with no device axis and no batches, and spread it "
+    "over the devices after loading",
+    "data-position": "save the number of examples seen, and skip that many before batching",
+    "uneven-stop": "give all processes as many batches, and decide on a value that they have "
+    "averaged",
+    "shared-file": "write from the first process alone, or give each its own path",
 }
 
 _ON_JAX: dict[Cause, str] = {
+    **_ON_BOTH,
+    "initialization": "make the weights once, from one key that does not depend on the devices or "
+    "the process; under jit with sharded outputs, set jax_threefry_partitionable",
+    "same-rows": "give each device its own slice of the global batch, and each process its own "
+    "shard of the data, by jax.process_index()",
     "scale": "average once over the devices: pmean for a mean on each shard, psum for a sum over "
     "the global batch size, and neither after a grad inside shard_map",
     "not-reduced": "combine it with jax.lax.pmean before it is used or returned",
@@ -23,6 +56,11 @@ _ON_JAX: dict[Cause, str] = {
     "uneven-batch": "drop the last batch, or pad it to a multiple of the devices and mask the rest",
 }
 _ON_TENSORFLOW: dict[Cause, str] = {
+    **_ON_BOTH,
+    "initialization": "make the weights once, from a seed that does not depend on the devices",
+    "same-rows": "read from strategy.experimental_distribute_dataset(dataset); in a dataset "
+    "function, call dataset.shard(context.num_input_pipelines, context.input_pipeline_id)",
+    "not-split": "read from strategy.experimental_distribute_dataset(dataset)",
     "scale": "scale the loss with tf.nn.compute_average_loss(per_example), and a regulariser with "
     "tf.nn.scale_regularization_loss",
     "not-reduced": "combine it with tf.distribute.get_replica_context().all_reduce",

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import cast
 
 from replicheck.check.judge.calls.batch_growth import BatchGrowth
+from replicheck.check.judge.calls.findings import place_fields
 from replicheck.check.judge.calls.functional import rate_ratio
 from replicheck.check.judge.calls.replica_parts import combined
 from replicheck.check.judge.calls.values import RunValues
@@ -57,10 +58,8 @@ class Explanation:
         fields: dict[str, object] = {"cause": cause, "remedy": fix}
         places = ((how, source) for how, source in self._places(finding, cause, call) if source)
         located, source = next(places, (None, None))
-        if source:
-            path = Path(source.file)
-            file = path.relative_to(self.folder) if path.is_relative_to(self.folder) else path
-            fields |= source.model_dump() | {"file": str(file), "located": located}
+        if source and located:
+            fields |= place_fields(source, located, self.folder)
         return finding.model_copy(update=fields)
 
     def _cause(self, finding: Finding) -> Cause:
@@ -73,6 +72,8 @@ class Explanation:
             return (
                 "uneven-batch" if is_uneven and finding.kind == "raises" else _BY_KIND[finding.kind]
             )
+        if call and call.has_unsplit_batch:
+            return "not-split"
         if phase and is_uneven and finding.step:  # and the steps before it agreed
             return "uneven-batch"
         cause: Cause = "unknown"
@@ -145,6 +146,8 @@ class Explanation:
             yield "call", recorded.get(next(names, ""))
             return
         replayed = _call_in(self.several, finding) or call
+        if cause == "not-split":
+            yield "call", call.call_source
         if finding.kind == "repeated-draws":
             yield (
                 "operation",

@@ -3,19 +3,24 @@
 import functools
 import importlib
 import importlib.util
-from typing import Any, Dict, List, Optional
+import sys
+from typing import Any, Dict, Hashable, List, Optional
 
 from replicheck_probe._check.drivers.driver import Driver
 from replicheck_probe._check.drivers.jax_loop.call import CompiledFunction, JaxCall
+from replicheck_probe._check.drivers.jax_loop.origins import Origins
+from replicheck_probe._check.drivers.jax_loop.real_step import JaxRealStep, guess_row_ranks
 from replicheck_probe._check.drivers.jax_loop.stand_ins import StandIn, transforming
 from replicheck_probe._check.drivers.jax_loop.step import JaxStep, Traced
-from replicheck_probe._check.engine.loop import StepsByForm
+from replicheck_probe._check.engine.loop import StepsByForm, function_id
+from replicheck_probe._check.job.job_run import JobRun
+from replicheck_probe._check.script.adapter import ScriptAdapter
 from replicheck_probe._check.script.script_run import ScriptRun
 from replicheck_probe._check.script.user_code import calling_line, definition
-from replicheck_probe._frameworks.adapter import Adapter
+from replicheck_probe._check.trace import SourceLine
 from replicheck_probe._frameworks.private.jax import IS_OUTSIDE_A_TRACE
 from replicheck_probe._hooks.errors import own_code
-from replicheck_probe._hooks.patching import patch, release
+from replicheck_probe._hooks.patching import patch, patch_everywhere, release
 
 _OLDEST = (0, 4, 28)
 
@@ -25,14 +30,20 @@ class JaxLoop(Driver):
 
     modules = ("jax",)
 
-    def __init__(self, script: ScriptRun, adapter: Adapter) -> None:
-        super().__init__(script, adapter)
+    def __init__(self, script: ScriptRun, adapter: ScriptAdapter, job: Optional[JobRun]) -> None:
+        super().__init__(script, adapter, job)
+        self._origins = Origins()
+        self._real_steps: Dict[Hashable, JaxRealStep] = {}
         self._functions: List[CompiledFunction] = []  # the user's own
         self._steps: StepsByForm[JaxStep] = StepsByForm(script)
 
     def install(self, module: Any) -> None:
-        if release(module.__version__) < _OLDEST:
+        if release(module.__version__) < _OLDEST or self.is_bare:
             return
+        if self.job:
+            self._origins.watch(module)
+            # Keras has taken `jit` by now, if it was Keras that imported JAX.
+            patch_everywhere(module, "jit", transforming(self._stand_in))
         self._is_outside_a_trace = IS_OUTSIDE_A_TRACE.load()
         # These names are public. A script cannot call one that its release lacks.
         owners = [(module, "jit"), (module, "pmap"), (module, "shard_map")]
@@ -45,6 +56,10 @@ class JaxLoop(Driver):
         patch(module.lax, "scan", self._scan)
         patch(module, "grad", transforming(self._noticed))
         patch(module, "value_and_grad", transforming(self._noticed))
+
+    def uncalled(self) -> List[str]:
+        sources = (definition(own.plain) for own in self._functions if not own.was_called)
+        return [f"{source.function}()" for source in sources if source]
 
     def _stand_in(self, function: CompiledFunction) -> StandIn:
         if self._is_at_the_top and definition(function.plain):
@@ -61,9 +76,19 @@ class JaxLoop(Driver):
                 trace.unchecked_gradient = calling_line()
                 if self._is_at_the_top:
                     trace.not_reached.append(f"the gradient at {calling_line()}, outside any step")
-            return function.real(*arguments, **keywords)
+            if not self._is_at_the_top:
+                return function.real(*arguments, **keywords)
+            self.note_gradient_outside_steps()
+            return self._scrambled(function.real(*arguments, **keywords))
 
         return gradient
+
+    def _scrambled(self, result: Any) -> Any:
+        def halved(leaf: Any) -> Any:
+            return leaf * 0.5 if "float" in str(getattr(leaf, "dtype", "")) else leaf
+
+        trees = sys.modules["jax"].tree_util
+        return trees.tree_map(halved, result) if self.scrambles_values else result
 
     def _scan(self, real: Any, f: Any, init: Any, xs: Any = None, *more: Any, **rest: Any) -> Any:
         def whole(carry: Any, xs: Any) -> Any:
@@ -84,16 +109,24 @@ class JaxLoop(Driver):
         call: Optional[JaxCall]
         try:
             call = JaxCall(function, arguments, keywords)
-            if call.key not in function.steps:
-                function.steps[call.key] = self._examined(call)
+            key = call.key, self.job and self.job.keras_call
+            if key not in function.steps:
+                function.steps[key] = self._examined(call)
         except Exception:
             call = None
-        step = call and function.steps[call.key]
+        step = call and function.steps[key]
         if not (call and step):
-            return function.real(*arguments, **keywords)  # which raises what the trace raised
+            result = function.real(*arguments, **keywords)  # which raises what the trace raised
+            source = self.job and definition(function.plain)
+            if not source:
+                return result
+            self._origins.note(result, source)
+            return self._scrambled(result)
+        if self.job:
+            return step(call, call.shapes)
         return step(call, call.shapes, all(own.was_called for own in self._functions))
 
-    def _examined(self, call: JaxCall) -> Optional[JaxStep]:
+    def _examined(self, call: JaxCall) -> Any:
         self.script.is_busy = True
         try:
             program, results = call.trace(call.leaves)
@@ -102,7 +135,7 @@ class JaxLoop(Driver):
         with own_code("looking at a compiled function"):
             return self._step_of(call, Traced(call, program, results))
 
-    def _step_of(self, call: JaxCall, traced: Traced) -> Optional[JaxStep]:
+    def _step_of(self, call: JaxCall, traced: Traced) -> Any:
         """A step takes a gradient, or is the user's and takes a batch that is split."""
         script, plain, has_gradient = self.script, call.function.plain, traced.roles.has_gradient
         source = definition(plain) or traced.program.function()
@@ -112,14 +145,38 @@ class JaxLoop(Driver):
             is_known = script.shared.has(f"{call_id}.0") or name in script.request.step_names
             if not (is_known or has_gradient or self._takes_a_batch(call, traced)):
                 return None
+            ranks = traced.row_ranks(call)
+            script.shared.once(_batch_id(name, source, call), lambda: sorted(ranks.items()))
             script.trace.runs_whole = script.trace.runs_whole or script.records_values()
             script.trace.framework, script.backend = script.trace.framework or "jax", "jax"
             return JaxStep(script, call_id, name, source, call, traced)
 
+        form = (call.key, *((node.op, node.value) for node in traced.program.nodes))
+        if self.job:
+            return self._real_step(call, traced, name, source, form)
         if not (source or has_gradient) or not script.may_be_a_step(name):
             return None
-        form = (call.key, *((node.op, node.value) for node in traced.program.nodes))
         return self._steps.get(name, source, form, make)
+
+    def _real_step(
+        self, call: JaxCall, traced: Traced, name: str, source: Optional[SourceLine], form: Hashable
+    ) -> Optional[JaxRealStep]:
+        """A run that checked the steps has told which functions take a batch, and where."""
+        job, script = self.job, self.script
+        assert job
+        known = script.shared.get(_batch_id(name, source, call))
+        is_of_keras = job.keras_call and getattr(call.function.plain, "__name__", "").endswith(
+            "_step"
+        )
+        is_step = known is not None or traced.roles.has_gradient
+        if not (is_of_keras or (is_step and script.may_be_a_step(name))):
+            return None
+        key = (function_id(name, source), job.keras_call, form)
+        if key not in self._real_steps:
+            script.trace.framework, script.backend = script.trace.framework or "jax", "jax"
+            ranks = dict(known or ()) or guess_row_ranks(call, traced)
+            self._real_steps[key] = JaxRealStep(job, name, source, traced, ranks, self._origins)
+        return self._real_steps[key]
 
     def _takes_a_batch(self, call: JaxCall, traced: Traced) -> bool:
         """What a step has returned is none: a function may average statistics or gather weights."""
@@ -127,3 +184,7 @@ class JaxLoop(Driver):
         returned = {id(result) for step in steps for result in step.last_results}
         is_new = any(id(call.leaves[index]) not in returned for index in traced.row_axes)
         return is_new and self.script.devices > 1
+
+
+def _batch_id(name: str, source: Optional[SourceLine], call: JaxCall) -> str:
+    return f"{function_id(name, source)}.batch-among-{len(call.leaves)}"

@@ -70,6 +70,10 @@ class JaxCall:
         )
         return Program(closed), results
 
+    def places(self) -> List[Any]:
+        """Returns for each array the position or the keyword of the argument that holds it."""
+        return [place for place, value in self._dynamic for _ in _trees().tree_leaves(value)]
+
     def names(self) -> List[str]:
         """The path of each array, from the name of its parameter."""
         own = _paths(self._dynamic, self.function.parameters)

@@ -3,43 +3,20 @@
 A script may multiply that by the number of devices, and the updates then differ by design.
 """
 
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
 from replicheck_probe._check.drivers.jax_loop.program import Node
 from replicheck_probe._check.drivers.jax_loop.roles import Roles, unwrapped
-
-# What schedules are made of. JAX itself would compile a program for each.
-_OPERATIONS: Dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "neg": np.negative,
-    "min": np.minimum,
-    "max": np.maximum,
-    "pow": np.power,
-    "cos": np.cos,
-    "exp": np.exp,
-    "log": np.log,
-    "sqrt": np.sqrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "floor": np.floor,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "select_n": lambda which, *cases: cases[int(which)],
-    "clamp": lambda low, x, high: np.clip(x, low, high),
-}
+from replicheck_probe._check.trace import SourceLine
 
 
 class Rates:
     def __init__(self, roles: Roles, arguments: List[Any]) -> None:
         self._roles = roles
         self._arguments = arguments
+        self.source: Optional[SourceLine] = None  # of the first operation of a schedule
         self._known: Dict[Node, Optional[Tuple[float, bool]]] = {}
 
     def of_result(self, index: int) -> Any:
@@ -72,12 +49,24 @@ class Rates:
         if node.value is not None:
             return node.value, False
         if node.op == "input" and node.origin and len(node.shape) <= 1:
-            return float(np.ravel(self._arguments[node.origin[0]])[0]), True
-        if node.op not in _OPERATIONS or node.size > 1:
+            argument = self._arguments[node.origin[0]]
+            shards = getattr(argument, "addressable_shards", None)
+            return float(np.ravel(np.asarray(shards[0].data if shards else argument))[0]), True
+        if not (node.inputs and node.eqns) or node.size > 1:
             return None
         operands = [number for number in map(self._number, node.inputs) if number]
-        if len(operands) < len(node.inputs):
+        eqn = node.eqns[-1]
+        if len(operands) < len(node.inputs) or eqn.primitive.name != node.op:
             return None
-        with np.errstate(all="ignore"):
-            value = _OPERATIONS[node.op](*(np.float64(number) for number, _ in operands))
-        return float(value), any(follows for _, follows in operands)
+        if node.op == "sub" and operands[0] == (1, False) and unwrapped(node.inputs[1]).op == "pow":
+            base = self._number(unwrapped(node.inputs[1]).inputs[0])
+            if base and not base[1]:  # Adam's 1 - beta ** step, which may be put into the rate
+                return 1.0, False
+        given = (np.array(n).astype(item.dtype) for (n, _), item in zip(operands, node.inputs))
+        try:
+            value = float(eqn.primitive.bind(*given, **eqn.params))
+        except Exception:  # it has no meaning outside the step, as a collective has none
+            return None
+        follows = any(follows for _, follows in operands)
+        self.source = self.source or (node.source if follows else None)
+        return value, follows

@@ -9,6 +9,7 @@ import numpy as np
 from replicheck_probe._check.drivers.jax_loop import graph
 from replicheck_probe._check.drivers.jax_loop.arguments import Placement, Replayer, store_arguments
 from replicheck_probe._check.drivers.jax_loop.call import JaxCall, result_names
+from replicheck_probe._check.drivers.jax_loop.counters import Counters
 from replicheck_probe._check.drivers.jax_loop.program import Program
 from replicheck_probe._check.drivers.jax_loop.random_numbers import (
     FIXED,
@@ -40,6 +41,16 @@ class Traced:
         self.roles = Roles(program, self.placement.per_device)
         self.names = arguments.names()
         self.row_axes = self.placement.row_axes(arguments, self.roles, self.names)
+        has_split_key = bool(self.roles.keys & set(self.placement.axes))
+        self.draws_apart = program.is_manual or has_split_key  # each device has its own numbers
+
+    def row_ranks(self, arguments: JaxCall) -> Dict[int, int]:
+        """Returns the arguments that are the batch, each with the number of axes of one row."""
+        stacked = self.placement.stacked
+        return {
+            index: np.ndim(arguments.leaves[index]) - (index in stacked) - axis - 1
+            for index, axis in self.row_axes.items()
+        }
 
 
 class JaxStep(LoopStep[JaxCall]):
@@ -58,9 +69,9 @@ class JaxStep(LoopStep[JaxCall]):
         stacked = [len(arguments.leaves[index]) for index in placement.stacked]
         self._devices = stacked[0] if stacked else script.devices
         # The first run's names and roles count: one device cannot tell its batch from its weights.
-        draws_apart = traced.program.is_manual or bool(traced.roles.keys & set(placement.axes))
         names, per_device, draws_apart = script.shared.once(
-            f"{call_id}.roles", lambda: [traced.names, sorted(placement.per_device), draws_apart]
+            f"{call_id}.roles",
+            lambda: [traced.names, sorted(placement.per_device), traced.draws_apart],
         )
         is_alike = len(names) == len(traced.names)
         self._roles = Roles(traced.program, set(per_device)) if is_alike else traced.roles
@@ -72,6 +83,7 @@ class JaxStep(LoopStep[JaxCall]):
             self._devices,
             arguments.function.is_pmap,
         )
+        self._counters = Counters(self._roles)
         self._random = MatchedRandomNumbers()
         self._traces: Dict[Hashable, Tuple[Program, Any]] = {
             arguments.shapes: (traced.program, traced.results)
@@ -168,6 +180,11 @@ class JaxStep(LoopStep[JaxCall]):
         self.last_results = _leaves_of(result)
         return result
 
+    def advance(self, arguments: JaxCall, result: Any) -> Any:
+        trees = sys.modules["jax"].tree_util
+        results, tree = trees.tree_flatten(result)
+        return trees.tree_unflatten(tree, self._counters.advanced(arguments.leaves, results))
+
     def can_return(self, result: Any) -> bool:
         """The script may have donated it to another function."""
         arrays = (leaf for leaf in _leaves_of(result) if hasattr(leaf, "is_deleted"))
@@ -220,9 +237,10 @@ class JaxStep(LoopStep[JaxCall]):
 
     def _read(self, leaves: List[Any], mode: int, size: int) -> Tuple[Any, Reading]:
         with own_code("reading the arguments of a step"):
-            before = self._reader.before(leaves)
+            before, counters = self._reader.before(leaves), self._counters.read(leaves)
         result = self._execute(leaves, mode, size)
         with own_code("reading a step"):
+            self._counters.learn(counters, _leaves_of(result))
             return result, self._reader.read(_leaves_of(result), before, size // self._devices)
 
     def _execute(self, leaves: List[Any], mode: int, size: int) -> Any:

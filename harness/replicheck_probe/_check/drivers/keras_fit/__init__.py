@@ -3,16 +3,18 @@
 import functools
 import importlib
 import sys
-from typing import Any
+from typing import Any, Optional
 
 from replicheck_probe._check.drivers.driver import Driver
 from replicheck_probe._check.drivers.keras_fit.calls import KerasCalls
 from replicheck_probe._check.drivers.keras_fit.distribution import Distribution
+from replicheck_probe._check.drivers.keras_fit.real_calls import RealCalls
+from replicheck_probe._check.job.job_run import JobRun
 from replicheck_probe._check.keras import tracking
 from replicheck_probe._check.keras.model_parts import optimizer_classes
+from replicheck_probe._check.script.adapter import ScriptAdapter
 from replicheck_probe._check.script.script_run import ScriptRun
 from replicheck_probe._frameworks import device_mapping
-from replicheck_probe._frameworks.adapter import Adapter
 from replicheck_probe._frameworks.private.keras import package_in
 from replicheck_probe._hooks.patching import patch, patch_everywhere
 
@@ -24,12 +26,16 @@ class KerasFit(Driver):
 
     modules = ("tensorflow", "keras", "tf_keras")
 
-    def __init__(self, script: ScriptRun, adapter: Adapter) -> None:
-        super().__init__(script, adapter)
+    def __init__(self, script: ScriptRun, adapter: ScriptAdapter, job: Optional[JobRun]) -> None:
+        super().__init__(script, adapter, job)
         self._distribution = Distribution(script)
         self._calls = KerasCalls(script, self._distribution)
 
     def install(self, module: Any) -> None:
+        if self.adapter.has_only_sessions:
+            if module.__name__ == "keras":
+                self.adapter.versions["keras"] = module.__version__
+            return
         if module.__name__ == "tensorflow":
             self._distribution.for_tensorflow()
         keras = public = package_in(module)
@@ -43,7 +49,13 @@ class KerasFit(Driver):
             else:
                 device_mapping.for_keras(keras, self.adapter, self.script.trace.adjusted)
                 backend = keras.backend.backend()
-        self._take_over(keras, public)
+        if self.job:
+            for name in _COMPUTING:
+                patch(keras.Model, name, functools.partial(RealCalls(self.job).compute, name))
+        else:
+            self._take_over(keras, public)
+        tracking.watch(public)
+        patch_everywhere(keras.backend, "clear_session", self._distribution.clear)
         self._distribution.for_keras(public, backend)
 
     def _take_over(self, keras: Any, public: Any) -> None:
@@ -58,8 +70,6 @@ class KerasFit(Driver):
             if hasattr(kind, "stateless_apply"):  # Keras 3
                 patch(kind, "apply", calls.apply)
                 patch(kind, "stateless_apply", calls.apply)
-        tracking.watch(public)
         models = importlib.import_module(f"{keras.__name__}.models")
         patch_everywhere(models, "save_model", calls.save)
         patch_everywhere(models, "load_model", calls.load_model)
-        patch_everywhere(keras.backend, "clear_session", self._distribution.clear)

@@ -4,11 +4,10 @@ import collections
 import contextlib
 import copy
 import os
-import re
-import sys
 from typing import Any, Dict, Iterator, List, Set, Tuple
 
 from replicheck_probe._check.drivers.keras_fit.distribution import Distribution
+from replicheck_probe._check.drivers.keras_fit.real_calls import note_keras
 from replicheck_probe._check.drivers.keras_fit.step import KerasStep
 from replicheck_probe._check.drivers.keras_fit.stored_batches import stored_batches
 from replicheck_probe._check.engine.experiments import COMPARED
@@ -20,7 +19,7 @@ from replicheck_probe._check.script.script_run import ScriptRun
 from replicheck_probe._check.script.user_code import calling_line
 from replicheck_probe._check.tensorflow import nests
 from replicheck_probe._check.trace import CheckedCall, Kind
-from replicheck_probe._hooks.errors import Unsupported, own_code
+from replicheck_probe._hooks.errors import own_code
 from replicheck_probe._hooks.patching import arguments_by_name
 
 # So many calls from one line are checked, for each model. `*_on_batch` has --steps instead.
@@ -138,7 +137,10 @@ class KerasCalls:
         """Adds a call to the trace, and notes how the block that makes it ends."""
         with own_code(f"taking over {method}"):
             if not self._trace.keras:
-                self._note_keras(keras_of(model))
+                note_keras(self._script, keras_of(model))
+                self._trace.adjusted.add(
+                    "each Keras call: cut to a few batches, to check its steps"
+                )
             line = calling_line()
             number = self._counts[method, line, place]
             self._counts[method, line, place] += 1
@@ -149,15 +151,6 @@ class KerasCalls:
             call = self._script.add_call(call_id, method)
         with self._script.inside(call):
             yield call
-
-    def _note_keras(self, keras: Any) -> None:
-        backend = keras.backend.backend()
-        if backend not in ("tensorflow", "jax"):
-            raise Unsupported(f"Keras is checked on TensorFlow and JAX, not on {backend}")
-        self._trace.framework, self._script.backend = f"keras-{backend}", backend
-        version = getattr(keras, "__version__", None) or sys.modules["tensorflow"].__version__
-        self._trace.keras = re.sub(r"-tf$", "", version)
-        self._trace.adjusted.add("each Keras call: cut to a few batches, and fit to one epoch")
 
     def _set_state(self, call: CheckedCall, model: Any) -> None:
         with own_code("setting the state of a model"):

@@ -7,17 +7,20 @@ where the function loops over a dataset. The step itself is then traced, as it w
 import contextlib
 import sys
 import weakref
-from typing import Any, Iterator, List, Optional, Tuple
+from typing import Any, Dict, Hashable, Iterator, List, Optional, Tuple
 
 from replicheck_probe._check.drivers.driver import Driver
 from replicheck_probe._check.drivers.tf_loop.call import StrategyCall
 from replicheck_probe._check.drivers.tf_loop.objects import ScriptObjects
+from replicheck_probe._check.drivers.tf_loop.real_step import TensorFlowRealStep
 from replicheck_probe._check.drivers.tf_loop.step import TensorFlowStep
 from replicheck_probe._check.engine.loop import StepsByForm, function_id
+from replicheck_probe._check.job.job_run import JobRun
+from replicheck_probe._check.script.adapter import ScriptAdapter
 from replicheck_probe._check.script.script_run import ScriptRun
-from replicheck_probe._check.script.user_code import definition
+from replicheck_probe._check.script.user_code import calling_source, definition
+from replicheck_probe._check.tensorflow.random_numbers import watch_draws
 from replicheck_probe._check.trace import TRAIN_STEP, CheckedCall, SourceLine
-from replicheck_probe._frameworks.adapter import Adapter
 from replicheck_probe._hooks.errors import own_code
 from replicheck_probe._hooks.patching import patch
 
@@ -29,20 +32,26 @@ class _HoldsAStep(BaseException):
 class TensorFlowLoop(Driver):
     modules = ("tensorflow",)
 
-    def __init__(self, script: ScriptRun, adapter: Adapter) -> None:
-        super().__init__(script, adapter)
+    def __init__(self, script: ScriptRun, adapter: ScriptAdapter, job: Optional[JobRun]) -> None:
+        super().__init__(script, adapter, job)
+        self._real_steps: Dict[Hashable, TensorFlowRealStep] = {}
         self._objects = ScriptObjects()
         self._steps: StepsByForm[TensorFlowStep] = StepsByForm(script)
         self._holders: Any = weakref.WeakSet()  # the Python functions that call a step
-        self._around: List[str] = []  # the names of those that are running
+        self._around: List[Any] = []  # those that are running
         self._uncalled: Any = weakref.WeakSet()
         self._is_tracing = False
         self._unwatched: Optional[CheckedCall] = None
-        self._records: Optional[bool] = None
         self._last: Optional[TensorFlowStep] = None
 
     def install(self, module: Any) -> None:
+        if self.adapter.has_only_sessions or self.is_bare:
+            return
         self._objects.watch_variables()
+        if self.job:
+            watch_draws(lambda: setattr(self._objects, "has_drawn", True))
+            for name in ("experimental_distribute_dataset", "distribute_datasets_from_function"):
+                patch(module.distribute.Strategy, name, self._distribute)
         function_class = type(module.function(lambda: None))
         patch(module.distribute.Strategy, "run", self._run)
         patch(module.distribute.Strategy, "reduce", self._reduce)
@@ -50,9 +59,24 @@ class TensorFlowLoop(Driver):
         patch(function_class, "__init__", self._make_function)
         patch(function_class, "__call__", self._call_function)
 
+    def uncalled(self) -> List[str]:
+        sources = (definition(function.python_function) for function in self._uncalled)
+        return [f"{source.function}()" for source in sources if source]
+
     def _gradient(self, real: Any, *arguments: Any, **keywords: Any) -> Any:
         self._objects.has_gradient = True
-        return real(*arguments, **keywords)
+        tf, gradients = sys.modules["tensorflow"], real(*arguments, **keywords)
+        if tf.executing_eagerly():
+            self.note_gradient_outside_steps()
+        if self.scrambles_values:
+            return tf.nest.map_structure(lambda g: g if g is None else 0.5 * g, gradients)
+        return gradients
+
+    def _distribute(self, real: Any, strategy: Any, *arguments: Any, **keywords: Any) -> Any:
+        given = (*arguments, *keywords.values())[0]
+        source = definition(given) if callable(given) else calling_source()
+        self._objects.dataset_source = self._objects.dataset_source or source
+        return real(strategy, *arguments, **keywords)
 
     def _make_function(self, real: Any, function: Any, *arguments: Any, **keywords: Any) -> None:
         real(function, *arguments, **keywords)
@@ -75,7 +99,7 @@ class TensorFlowLoop(Driver):
         self.script.trace.adjusted.add(
             "a tf.function that calls strategy.run: only the step is traced"
         )
-        self._around.append(getattr(function, "__name__", ""))
+        self._around.append(function)
         try:
             return function.python_function(*arguments, **keywords)
         finally:
@@ -93,7 +117,10 @@ class TensorFlowLoop(Driver):
         tf = sys.modules["tensorflow"]
         if not (self.script.is_internal or self._leaves_script_alone()):
             if tf.executing_eagerly():
-                call = StrategyCall(strategy, fn, args, kwargs, options, bool(self._around))
+                around = self._around[-1] if self._around else None
+                call = StrategyCall(strategy, fn, args, kwargs, options, around)
+                if self.job:
+                    return self._real_step(call)(call, call.shapes)
                 with own_code("looking at a step"):
                     step = self._step_of(call)
                 if step:
@@ -141,9 +168,17 @@ class TensorFlowLoop(Driver):
 
     def _leaves_script_alone(self) -> bool:
         """A script that records its values must compute them from its own batches and weights."""
-        if self._records is None:
-            self._records = self.script.records_values()
-        return self._records
+        return not self.job and self.script.must_run_whole
+
+    def _real_step(self, call: StrategyCall) -> TensorFlowRealStep:
+        script, job, (name, source) = self.script, self.job, _identified(call.function)
+        assert job
+        key = (function_id(name, source), job.keras_call, call.form, *map(id, self._around[-1:]))
+        if key not in self._real_steps:
+            script.trace.framework, script.backend = script.trace.framework or "tf2", "tensorflow"
+            with own_code("looking at a step"):
+                self._real_steps[key] = TensorFlowRealStep(job, name, source, self._objects)
+        return self._real_steps[key]
 
     def _step_of(self, call: StrategyCall) -> Optional[TensorFlowStep]:
         script, (name, source) = self.script, _identified(call.function)
@@ -153,7 +188,7 @@ class TensorFlowLoop(Driver):
             self._objects.collect(call.strategy)
             return TensorFlowStep(script, call_id, name, source, self._objects)
 
-        is_allowed = script.may_be_a_step(name, *self._around)
+        is_allowed = script.may_be_a_step(name, *(getattr(f, "__name__", "") for f in self._around))
         return self._steps.get(name, source, call.form, make) if is_allowed else None
 
 

@@ -9,17 +9,17 @@ from replicheck_probe._check.script.script_run import ScriptRun
 from replicheck_probe._check.tensorflow import nests
 from replicheck_probe._hooks.errors import Unsupported
 
-_traced: Dict[Hashable, Any] = {}
+_traced: Dict[Any, Dict[Hashable, Any]] = {}
 
 
 class StrategyCall:
     def __init__(
-        self, strategy: Any, function: Any, args: Any, kwargs: Any, options: Any, is_traced: bool
+        self, strategy: Any, function: Any, args: Any, kwargs: Any, options: Any, around: Any
     ) -> None:
-        """`is_traced` says that the script made it inside a `tf.function`."""
+        """`around` is the `tf.function` in which the script made it, or None."""
         self.strategy = strategy
         self._options = options
-        self._is_traced = is_traced
+        self._around = around
         args, kwargs = tuple(args), dict(kwargs or {})
         while isinstance(function, functools.partial):
             args, kwargs = (*function.args, *args), {**function.keywords, **kwargs}
@@ -37,7 +37,9 @@ class StrategyCall:
     def form(self) -> Hashable:
         """What the calls have in common that run the same code. A step counter may differ."""
         others = (item for item in self._items if not _is_tensor(item))
-        return (len(self.leaves), *(_identity(i) for i in others if type(i) not in (int, float)))
+        functions = (item for item in self._enclosed if isinstance(item, types.FunctionType))
+        named = (item for item in (*others, *functions) if type(item) not in (int, float))
+        return (len(self.leaves), *map(_identity, named))
 
     @property
     def shapes(self) -> Hashable:
@@ -72,14 +74,23 @@ class StrategyCall:
         return nests.joined(value)
 
     def with_leaves(self, leaves: List[Any]) -> Any:
-        if not self._is_traced:
-            return self._run(*leaves)
+        return (self._run if self._around is None else self._as_function())(*leaves)
+
+    def trace(self) -> bool:
+        """Traces the step, which creates its variables. Returns False if it runs eagerly."""
+        if self._around is not None:
+            self._as_function().get_concrete_function(*self.leaves)
+        return self._around is not None
+
+    def _as_function(self) -> Any:
         others = (item for item in self._items if not _is_tensor(item))
         enclosed = (v for n, v in enumerate(self._enclosed) if n not in self._nest[2])
-        key = (_identity(self.function), *map(_identity, (*others, *enclosed)), len(leaves))
-        if key not in _traced:
-            _traced[key] = _tf().function(self._run)
-        return _traced[key](*leaves)
+        key = (_identity(self.function), *map(_identity, (*others, *enclosed)), len(self.leaves))
+        # Keras makes a new function when a model is compiled again, which traces its step anew.
+        traced = _traced.setdefault(self._around, {})
+        if key not in traced:
+            traced[key] = _tf().function(self._run)
+        return traced[key]
 
     def unchecked(self, script: ScriptRun) -> Any:
         """Makes a call that is not checked."""

@@ -1,10 +1,12 @@
 """All that a script has made under a strategy, and that a step may therefore change."""
 
 import weakref
-from typing import Any, List
+from typing import Any, List, Optional
 
+from replicheck_probe._check.job.variable_step import is_counter
 from replicheck_probe._check.keras import tracking, variables
 from replicheck_probe._check.keras.model_parts import ModelParts
+from replicheck_probe._check.trace import SourceLine
 from replicheck_probe._frameworks.private import keras as private
 from replicheck_probe._frameworks.private.tensorflow import DISTRIBUTED_VARIABLE
 from replicheck_probe._hooks.patching import patch
@@ -17,6 +19,8 @@ class ScriptObjects(ModelParts):
         self._weights: List[Any] = []
         self.strategy: Any = None
         self.has_gradient = False  # whether a tape has given one since this was last reset
+        self.has_drawn = False  # and the same for a random number, in the job as written
+        self.dataset_source: Optional[SourceLine] = None  # of the first that was distributed
         self.optimizers = {}
 
     def watch_variables(self) -> None:
@@ -59,6 +63,11 @@ class ScriptObjects(ModelParts):
             if key not in no_weights and "is_replichecks" not in vars(variable)
             if variable.distribute_strategy is strategy
         ]
+
+    def counters(self) -> List[Any]:
+        """Returns the variables that hold one whole number, such as an optimizer's steps."""
+        own = [*self.weights().values(), *variables.slots_of(self.optimizers).values()]
+        return [v for v in own if not len(v.shape) and is_counter(variables.read(v))]
 
     def _may_use(self, owner: Any) -> bool:
         """A step cannot use what was made under another strategy."""

@@ -38,6 +38,8 @@ class TensorFlowStep(LoopStep[StrategyCall]):
         self._result: Any = None
         self._metrics: List[Any] = []  # those that the step updates
         self._own_size = 0
+        self._amounts: List[Tuple[Any, int]] = []  # what one step adds to each counter
+        self._at_first_call: Dict[int, Any] = {}  # the counters' values
         self._loaded: Tuple[StrategyCall, _Values]
         self._first: Optional[Tuple[StrategyCall, _Values]] = None  # once that step has ended
 
@@ -66,6 +68,8 @@ class TensorFlowStep(LoopStep[StrategyCall]):
                 own = (leaf for leaf, (is_batch, _) in zip(arguments.leaves, values) if is_batch)
                 self._own_size = nests.row_count(list(map(arguments.joined, own)))
             self._loaded = (arguments, values)
+            has_arrays = any(arguments.parts(leaf)[0].shape.rank for leaf in arguments.leaves)
+            self.call.has_unsplit_batch = has_arrays and not any(flag for flag, _ in values)
             self._collect(arguments)
             self._watch(f"{self.call.id}.{number}")
         if self._own_size < size and size % script.devices and not self._own_size % script.devices:
@@ -85,6 +89,7 @@ class TensorFlowStep(LoopStep[StrategyCall]):
                 watched.state.note_existing_slots()
                 watched.rates.pin_schedules()
                 before = {id(variable): variables.read(variable) for variable in changing()}
+                counts = {id(counter): variables.read(counter) for counter in objects.counters()}
                 watched.set_batch(batch)
                 leaves = self._leaves(batch)
             self._loaded[0].with_leaves(leaves)
@@ -95,9 +100,15 @@ class TensorFlowStep(LoopStep[StrategyCall]):
         with own_code("looking at a step"):
             self._collect(self._loaded[0])
             self._metrics = [m for m in objects.metrics() if any(map(has_changed, m.variables))]
-            old = (w for w in objects.weights().values() if w.trainable and id(w) in before)
+            known = (w for w in objects.weights().values() if w.trainable and id(w) in before)
             has_gradient = any(part.any() for part in watched.take_gradients().values())
-            self.set_trains(has_gradient or objects.has_gradient or any(map(has_changed, old)))
+            self.set_trains(has_gradient or objects.has_gradient or any(map(has_changed, known)))
+            self._at_first_call = {id(c): counts.get(id(c), 0) for c in objects.counters()}
+            for counter in objects.counters():
+                old = self._at_first_call[id(counter)]
+                if variables.read(counter) != old:
+                    self._amounts.append((counter, int(variables.read(counter) - old)))
+                    counter.assign(old)
             for variable in changing():
                 if id(variable) in before and has_changed(variable):
                     variable.assign(before[id(variable)])
@@ -139,8 +150,11 @@ class TensorFlowStep(LoopStep[StrategyCall]):
         """Makes the call, unless the last replay's result will do, which saves tracing it."""
         parts = (part for leaf in nests.leaves(self._result) for part in arguments.parts(leaf))
         is_numbers = not any(np.ndim(part) for part in parts if hasattr(part, "shape"))
-        if self.call.count == 1 and self.batch_sizes and is_numbers:
-            return self._result
+        if self.call.count == 1 and self.batch_sizes:
+            for counter, _ in self._amounts:  # the replays have taken them further
+                counter.assign(self._at_first_call[id(counter)])
+            if is_numbers:
+                return self.advance(arguments, self._result)
         with own_code("listing the script's variables"):
             self._collect(arguments)
             size = self.batch_size(arguments)
@@ -148,6 +162,11 @@ class TensorFlowStep(LoopStep[StrategyCall]):
             self._watched.set_batch(Batch(self.call.method, 0, size, size))
             result = arguments.with_leaves(arguments.leaves)
         self._watched.take_gradients()
+        return result
+
+    def advance(self, arguments: StrategyCall, result: Any) -> Any:
+        for counter, amount in self._amounts:
+            counter.assign(variables.read(counter) + amount)
         return result
 
     @property

@@ -1,0 +1,86 @@
+"""Finds the faults in what a job trains on. Unseeded data and a batch that grows are none."""
+
+import numpy as np
+
+from replicheck.check.judge.job.pair import JobConclusions, Pair, Place, counted
+from replicheck.check.judge.job.timeline import BLANK, Timeline, TrainingStep
+from replicheck.model.finding import Cause, Finding
+
+_MOST_STEPS = 0.8  # of them must show a fault. A few may by chance, in a dataset with few rows
+_LEAST_LOST = 0.2  # of the rows. A last batch that is dropped loses fewer
+
+
+def compare(pair: Pair, concluded: JobConclusions) -> None:
+    hashed = [(a, b) for a, b in pair.steps if a.size and a.rows is not None and b.rows is not None]
+    if not hashed:
+        if pair.steps:
+            concluded.open["batches"] = "the batches: its training step takes none as an argument"
+    elif finding := _same_rows(pair) or _mispaired(pair) or _lost_rows(pair):
+        concluded.findings.append(finding)
+    elif pair.same_batches == len(pair.steps):
+        concluded.agree("batches", f"the rows of {counted(len(pair.steps), 'training step')}")
+    else:
+        concluded.agree("batches", "each device has rows of its own")
+
+
+def _same_rows(pair: Pair) -> Finding | None:
+    several, fewer = pair.several, pair.fewer
+    steps = [step for step in several.training if step.size and step.rows is not None]
+    usual = max(_copies(step, fewer) for step in fewer.training[:3])
+    repeating = [step for step in steps if _copies(step, several) > usual]
+    if len(repeating) < _MOST_STEPS * len(steps):
+        return None
+    step = repeating[0]
+    distinct = len(_distinct([step]))
+    if len(_distinct(fewer.training)) <= distinct and step.size > fewer.training[0].size:
+        return None  # the whole dataset is smaller than the batch
+    who = "processes" if len({part.paired for part in step.parts}) < len(step.parts) else "devices"
+    text = f"the {who} get the same rows: a batch of {step.size} has {distinct} different ones"
+    return _finding(pair, step, "same-rows", text, ratio=distinct / step.size)
+
+
+def _copies(step: TrainingStep, run: Timeline) -> int:
+    """How often each row is in the batch at least, or 2 if some devices have the same shard."""
+    rows = step.rows
+    if rows is None or len(set(rows.tolist()) - {BLANK}) < min(2, step.size // run.devices):
+        return 1
+    counts = np.unique(rows[rows != BLANK], return_counts=True)[1]
+    is_even = step.size % run.devices == 0 and step.size >= 2 * run.devices
+    shards = [s.tobytes() for s in np.split(rows, run.devices) if s.all()] if is_even else []
+    return max(int(np.gcd.reduce(counts)), 1 + (len(set(shards)) < len(shards)))
+
+
+def _mispaired(pair: Pair) -> Finding | None:
+    """Each array has the same rows in both runs, but they do not belong to the same examples."""
+    wrong = [a for a, b in pair.steps if a.unpaired == b.unpaired and a.paired != b.paired]
+    if not wrong or len(wrong) < _MOST_STEPS * len(pair.steps):
+        return None
+    text = (
+        f"its arrays have the rows that they have {pair.there}, but an input gets another's label"
+    )
+    return _finding(pair, wrong[0], "mispaired-rows", text)
+
+
+def _lost_rows(pair: Pair) -> Finding | None:
+    several, fewer = pair.several, pair.fewer
+    is_known = all(step.rows is not None for run in (several, fewer) for step in run.training)
+    if not (is_known and several.is_whole and fewer.is_whole):
+        return None
+    seen, expected = _distinct(several.training), _distinct(fewer.training)
+    lost, step = len(expected - seen), several.training[0]
+    if not seen <= expected or lost < max(_LEAST_LOST * len(expected), step.size):
+        return None
+    text = f"it never trains on {lost} of the {len(expected)} rows that it has {pair.there}"
+    fix = "have the shards of all devices cover the data, and count steps in global batches"
+    return _finding(pair, step, "dropped-rows", text, ratio=len(seen) / len(expected), remedy=fix)
+
+
+def _distinct(steps: list[TrainingStep]) -> set[int]:
+    rows = (step.rows.tolist() for step in steps if step.rows is not None)
+    return set().union(*rows) - {BLANK}
+
+
+def _finding(pair: Pair, step: TrainingStep, cause: Cause, text: str, **more: object) -> Finding:
+    function = step.function
+    places: list[Place] = [("operation", function.batch_source), ("call", function.call_source)]
+    return pair.finding("batch", cause, f"{function.title}: {text}", *places, **more)

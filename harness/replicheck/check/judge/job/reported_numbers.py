@@ -1,0 +1,71 @@
+"""Finds the numbers in what a job reported, and names each so that two runs can be paired."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from replicheck.check.judge.job.timeline import TimedReport, Timeline
+
+_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)"
+_ONE_OR_A_LIST = re.compile(
+    rf"\[[\s\[]*{_NUMBER}(?:[\s,\[\]]+{_NUMBER})*[\s\]]*\]|(?<![\w.]){_NUMBER}(?!\.?\d)", re.I
+)
+_CLOCK = re.compile(r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?|\d{4}-\d\d-\d\d|0x[0-9a-f]+")
+# The control `repeat` shows which numbers are times. These save running it for the plain ones.
+_UNIT = re.compile(r"\s*(?:[mnu]?s|secs?|seconds?|mins?|minutes?|hours?|\w*/s(?:ec)?)\b", re.I)
+_LABEL = re.compile(r"(?:time|elapsed|duration|\beta|speed|throughput|per_sec\w*|/s)\W*$", re.I)
+
+
+class Slot(NamedTuple):
+    """A place in a line that has a number each time that the line is reported."""
+
+    where: str
+    wording: str  # of the line, without its numbers
+    place: int
+
+
+@dataclass(frozen=True)
+class Reported:
+    text: str  # of the number, or of a list of numbers
+    label: str  # the words before it
+    at: TimedReport
+
+    @property
+    def values(self) -> list[float]:
+        return [float(number) for number in re.findall(_NUMBER, self.text, re.I)]
+
+    @property
+    def last_digit(self) -> float:
+        """What one unit of its finest last digit is worth."""
+        parts = re.findall(r"(?:\d*\.(\d*)|\d+)(?:e([-+]?\d{1,3}))?", self.text, re.I)
+        powers = (min(int(power or 0) - len(digits), 300) for digits, power in parts)
+        return 10.0 ** min(powers, default=0)
+
+    @property
+    def is_whole(self) -> bool:
+        return not re.search(r"[.e]", self.text, re.I)
+
+
+def numbers_of(run: Timeline) -> dict[Slot, list[Reported]]:
+    found: dict[Slot, list[Reported]] = {}
+    for timed in run.reports:
+        text = _CLOCK.sub("#", timed.report.text)
+        wording = re.sub(r"s\b|\s", "", _ONE_OR_A_LIST.sub("#", text))  # "1 device", "2 devices"
+        for place, (label, match) in enumerate(_labelled(text)):
+            is_time = _UNIT.match(text, match.end()) or _LABEL.search(label)
+            if not is_time:
+                slot = Slot(timed.report.where, wording, place)
+                found.setdefault(slot, []).append(Reported(match[0], _last_words(label), timed))
+    return found
+
+
+def _labelled(text: str) -> Iterator[tuple[str, re.Match[str]]]:
+    start = 0
+    for match in _ONE_OR_A_LIST.finditer(text):
+        yield text[start : match.start()], match
+        start = match.end()
+
+
+def _last_words(label: str) -> str:
+    return " ".join(re.findall(r"[A-Za-z][\w/'@-]*", label)[-3:])

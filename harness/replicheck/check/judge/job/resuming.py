@@ -1,0 +1,101 @@
+"""Starts a job again among the files that it saved on several devices: on as many, and on fewer.
+
+The script's own code does the loading, so the format does not matter. The run on as many devices
+shows what resuming should give.
+"""
+
+import os
+
+from replicheck.check.judge.job import endings, schedules, weights
+from replicheck.check.judge.job.pair import JobConclusions, Pair, Place
+from replicheck.check.judge.job.timeline import BLANK, RunKey, Timeline
+from replicheck.judge.difference_text import listed
+from replicheck.model.finding import Cause, Finding
+
+_CALLS = 30  # of steps, after resuming
+
+
+def compare(fresh: Pair, saver: Timeline, concluded: JobConclusions) -> None:
+    """`saver` is the run whose files are resumed from, and `fresh` has the real first runs."""
+    process = saver.processes[0]
+    names = _named([os.path.relpath(p, saver.cell.workload.folder) for p in process.saved])
+    if process.not_saved:
+        concluded.open["resuming"] = f"resuming: {process.not_saved}"
+    if not process.saved:
+        return
+    keys = [
+        RunKey(run.devices, "real", "resumed", _CALLS, saver.key) for run in (saver, fresh.fewer)
+    ]
+    (same,) = fresh.fetch(keys[:1])
+    if failed := endings.failure_of(same) or endings.problem_of(same):
+        concluded.open["resuming"] = f"resuming: among its own files ({names}), the job {failed}"
+        return
+    if same.has_steps and not _has_resumed(Pair(same, fresh.several, fresh.fetch)):
+        concluded.open["resuming"] = f"resuming: the job does not load what it saved ({names})"
+        return
+    pair = Pair(same, fresh.fetch(keys[1:])[0], fresh.fetch)
+    began = f"restored from the checkpoint of {saver.devices} devices ({names}) {pair.there}"
+    if problem := endings.problem_of(pair.fewer, same):
+        concluded.inconclusive.append(f"{began}, the job {problem}")
+    elif finding := _difference(pair, fresh, began, ("operation", process.save_source)):
+        concluded.findings.append(finding)
+        concluded.failed = pair.fewer if pair.fewer.has_failed else None
+    elif pair.steps:
+        concluded.agree("resuming", f"resuming {pair.there} from {names}")
+    else:
+        concluded.open["resuming"] = f"resuming: no training step was seen after loading {names}"
+
+
+def _named(paths: list[str]) -> str:
+    """Names files by the folder that has them all, if there is one."""
+    return (paths and os.path.commonpath(paths)) or listed(paths)
+
+
+def _has_resumed(pair: Pair) -> bool:
+    """Whether a run begins otherwise than the first run on the same devices."""
+    is_shorter = pair.several.is_whole and len(pair.several.training) < len(pair.fewer.training)
+    begins_alike = (
+        weights.starts_alike(pair) and pair.same_batches and not schedules.differ(pair, 1)
+    )
+    return is_shorter or not begins_alike
+
+
+def _difference(pair: Pair, fresh: Pair, began: str, saved_at: Place) -> Finding | None:
+    same, fewer = pair.several, pair.fewer
+    function = same.first_function
+
+    def finding(cause: Cause, text: str) -> Finding:
+        return pair.finding("resume", cause, f"{began}, {text}", saved_at, pair.first_call)
+
+    failed = endings.failure_of(fewer, same)
+    if failed and not (fresh.fewer.has_failed and endings.failure_of(fresh.fewer) == failed):
+        text = f"{began}, {endings.subject_of(fewer)} {failed}; on {same.devices} it does not"
+        found = endings.failure_finding(pair, fewer, text, saved_at)
+        return found.model_copy(
+            update=finding("checkpoint", "").model_dump(include={"cause", "remedy"})
+        )
+    if not pair.steps:
+        if same.training and fewer.came_to_its_end and fresh.growth == 1:
+            return finding("checkpoint", "the job has no step left to take")
+        return None
+    if names := weights.differing(function, fewer.first_function):
+        return finding(
+            "checkpoint", f"it has other weights than on {same.devices}: {listed(names)}"
+        )
+    if _begin_at_one_row(fresh) and _begin_at_one_row(pair) is False:
+        return finding("data-position", f"it goes on with other rows than on {same.devices}")
+    if weights.Trail(fresh).together == len(fresh.steps) > 0:
+        if schedules.differ(pair, 1):
+            return finding("checkpoint", f"it has another learning rate than on {same.devices}")
+        if weights.Trail(pair).parted() == 0:
+            return finding("checkpoint", f"its first update is not that on {same.devices}")
+    return None
+
+
+def _begin_at_one_row(pair: Pair) -> bool | None:
+    """Whether the smaller first batch is a part of the larger, or None if that is not known."""
+    own, other = (step.rows for step in pair.steps[0]) if pair.steps else (None, None)
+    if own is None or other is None or not (own.size and other.size):
+        return None
+    smaller, larger = sorted((set(rows.tolist()) - {BLANK} for rows in (own, other)), key=len)
+    return smaller <= larger

@@ -1,0 +1,166 @@
+"""Compares the learning rates of two runs of a job by the examples seen, and their lengths.
+
+A rate may be multiplied by the number of devices, so only the shape of a schedule must be the same.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from replicheck.check.judge.calls.findings import figure
+from replicheck.check.judge.job.pair import JobConclusions, Pair, Place
+from replicheck.check.judge.job.timeline import Timeline, TrainingStep
+from replicheck.judge.arrays import Array
+
+_SAME_RATE = 1e-3
+_NEGLIGIBLE = 1e-4  # of the highest rate, as at the end of a decay
+_NEAR_RATE = 0.05  # where the steps of the two runs do not coincide
+# By so much the examples of the two runs may be out of step, as each drops a last batch.
+_SLIP_IF_WHOLE, _SLIP = 0.03, 0.1
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    steps: Array
+    examples: Array  # before each of those
+    rates: Array
+    first: TrainingStep
+
+
+def differ(pair: Pair, steps: int) -> bool:
+    """Whether any of the first steps has other rates."""
+    rates = ((a.parts[0].rates, b.parts[0].rates) for a, b in pair.steps[:steps])
+    return any(len(a) != len(b) or not np.allclose(a, b, _SAME_RATE, 0) for a, b in rates)
+
+
+def compare(pair: Pair, steps: int | None, concluded: JobConclusions) -> None:
+    """Compares up to a step, after which a rate may follow results that differ by design."""
+    several, fewer = (_schedules(run, steps) for run in (pair.several, pair.fewer))
+    for key, own in several.items():
+        if key in fewer:
+            _compare_one(pair, own, fewer[key], concluded)
+        if concluded.findings:
+            return
+
+
+def compare_lengths(pair: Pair, concluded: JobConclusions) -> None:
+    """With one global batch size, a job takes as many steps on any number of devices."""
+
+    def counts(of: Pair) -> tuple[int, int] | None:
+        is_whole = of.several.is_whole and of.fewer.is_whole
+        return (len(of.several.training), len(of.fewer.training)) if is_whole else None
+
+    own = counts(pair)
+    is_other = own and all(own) and own[0] != own[1] and pair.growth == 1
+    if own and is_other and counts(pair.control("repeat")) == own:
+        text = (
+            f"{pair.several.training[0].function.title}: the job takes {own[0]} training steps, "
+            f"and {own[1]} {pair.there} with batches of the same size"
+        )
+        ratio = figure(own[0] / own[1])
+        concluded.findings.append(
+            pair.finding("schedule", "schedule", text, pair.first_call, ratio=ratio)
+        )
+
+
+def _schedules(run: Timeline, steps: int | None) -> dict[tuple[int, int], _Schedule]:
+    """Returns one for each rate of each training function, by their places."""
+    points: dict[tuple[int, int], list[tuple[int, int, float]]] = {}
+    titles: dict[str, int] = {}
+    shortened = run.processes[0].shortened_at
+    if shortened:
+        calls = run.processes[0].calls[:shortened]
+        steps = sum(run.processes[0].functions[call.function].trains for call in calls)
+    seen = 0
+    for number, step in enumerate(run.training[:steps]):
+        place = titles.setdefault(step.function.title, len(titles))
+        for index, rate in enumerate(step.parts[0].rates):
+            points.setdefault((place, index), []).append((number, seen, rate))
+        seen += step.size
+    return {
+        key: _Schedule(*np.array(own).T, run.training[own[0][0]])  # type: ignore[call-arg]
+        for key, own in points.items()
+    }
+
+
+def _compare_one(pair: Pair, own: _Schedule, other: _Schedule, concluded: JobConclusions) -> None:
+    by_step = _first_difference(own.rates, *_at_same_steps(own, other), _SAME_RATE)
+    wrong, expected = by_step, _at_same_steps(own, other)[0]
+    if pair.growth != 1:
+        low, high = _at_same_examples(pair, own, other)
+        wrong, expected = _first_difference(own.rates, low, high, _NEAR_RATE), (low + high) / 2
+        if wrong is not None and _warms_up_to_a_scaled_rate(own.rates, low, high, pair.growth):
+            wrong = None
+    function = own.first.function
+    places: list[Place] = [("choice", function.rate_source), ("call", function.call_source)]
+    if wrong is None:
+        last = int(own.steps[np.isfinite(expected)].max(initial=0))
+        concluded.agreed["learning rates"] = f"the learning rate, up to step {last}"
+        factor = own.rates.max() / other.rates.max() if other.rates.max() else 1
+        if pair.growth == 1 and factor > 1.01 and not pair.skips:
+            text = f"the learning rate is {factor:.3g}x that {pair.there}, with the same batch size"
+            more = {"ratio": figure(factor), "remedy": "scale the rate only where the batch grows"}
+            concluded.caveats.append(pair.finding("schedule", "schedule", text, *places, **more))
+        return
+    step, rate = int(own.steps[wrong]), own.rates[wrong]
+    text = (
+        f"{function.title}: at training step {step}, after {int(own.examples[wrong])} examples, "
+        f"the learning rate is {rate:.4g}, and {pair.there} it is {expected[wrong]:.4g}"
+    )
+    ratio = figure(rate / expected[wrong]) if expected[wrong] else None
+    finding = pair.finding("schedule", "schedule", text, *places, step=step, ratio=ratio)
+    # A job whose length is in steps is as far through its schedule, and only sees more examples.
+    is_whole = pair.several.is_whole and pair.fewer.is_whole
+    is_in_steps = not is_whole or len(pair.several.training) == len(pair.fewer.training)
+    if by_step is None and is_in_steps:
+        concluded.caveats.append(finding.model_copy(update={"text": f"{text}; by step they agree"}))
+        concluded.agreed["learning rates"] = "the learning rate at each step"
+    else:
+        concluded.findings.append(finding)
+
+
+def _at_same_steps(own: _Schedule, other: _Schedule) -> tuple[Array, Array]:
+    """The other run's rate at each step, as the lowest and the highest. It is NaN if unknown."""
+    known = dict(zip(other.steps.tolist(), other.rates.tolist(), strict=True))
+    rates = np.array([known.get(step, np.nan) for step in own.steps.tolist()])
+    return rates, rates
+
+
+def _at_same_examples(pair: Pair, own: _Schedule, other: _Schedule) -> tuple[Array, Array]:
+    """The lowest and the highest rate that the other run has near each number of examples."""
+    several, fewer = pair.several, pair.fewer
+    stretch, slip = 1.0, _SLIP
+    if several.is_whole and fewer.is_whole and 0.75 < fewer.examples / several.examples < 1.34:
+        stretch, slip = fewer.examples / several.examples, _SLIP_IF_WHOLE
+    at = own.examples * stretch
+    reach = max(own.first.size, other.first.size) + slip * at
+    starts = np.maximum(np.searchsorted(other.examples, at - reach, "right") - 1, 0)
+    ends = np.searchsorted(other.examples, at + reach, "left") + 1
+    is_known = (at + reach <= other.examples[-1]) | (fewer.is_whole & (at <= other.examples[-1]))
+    parts = [other.rates[start:end] for start, end in zip(starts, ends, strict=True)]
+    low, high = (np.array([pick(part) for part in parts]) for pick in (np.min, np.max))
+    return np.where(is_known, low, np.nan), np.where(is_known, high, np.nan)
+
+
+def _first_difference(rates: Array, low: Array, high: Array, rtol: float) -> int | None:
+    """The first place at which no one factor keeps all rates so far between the two limits."""
+    floors = [_NEGLIGIBLE * np.nanmax(np.append(side, 0.0)) for side in (rates, high)]
+    least, most = 0.0, np.inf
+    for place, (rate, lowest, highest) in enumerate(zip(rates, low, high, strict=True)):
+        if np.isfinite(rate) and np.isfinite(highest):
+            upper, lower = highest * (1 + rtol) + floors[1], lowest * (1 - rtol) - floors[1]
+            least = max(least, (rate - floors[0]) / upper if upper else np.inf if rate else 0.0)
+            most = min(most, (rate + floors[0]) / lower if lower > 0 else np.inf)
+            if least > most or least == np.inf:
+                return place
+    return None
+
+
+def _warms_up_to_a_scaled_rate(rates: Array, low: Array, high: Array, growth: float) -> bool:
+    """Whether it rises from one device's rate to that times the growth, and then stays there."""
+    peak = int(np.argmax(rates))
+    is_rising = bool(peak and (np.diff(rates[: peak + 1]) >= 0).all())
+    is_within = not (rates[: peak + 1] > growth * (1 + _NEAR_RATE) * high[: peak + 1]).any()
+    later = _first_difference(rates[peak:], low[peak:], high[peak:], _NEAR_RATE)
+    starts_alike = low[0] * (1 - _NEAR_RATE) <= rates[0] and low[0] == high[0]
+    return bool(is_rising and is_within and starts_alike and later is None)
