@@ -5,6 +5,7 @@ from typing import get_args
 import numpy as np
 import pytest
 from numpy_step import Blocked, check
+from test_job_causes import FAULTS as JOB_FAULTS
 
 from replicheck.model.finding import Cause
 
@@ -79,7 +80,9 @@ FAULTS = [
 
 
 def test_there_is_a_fault_for_every_cause():
-    assert {cause for cause, _ in FAULTS} == set(get_args(Cause))
+    of_jobs = {cause for cause, _ in JOB_FAULTS} | {"first-device"}  # which is a caveat
+    of_tensorflow = {"not-split"}  # check/test_job.py has it
+    assert {cause for cause, _ in FAULTS} | of_jobs | of_tensorflow == set(get_args(Cause))
 
 
 @pytest.mark.parametrize(("cause", "train"), FAULTS, ids=[cause for cause, _ in FAULTS])

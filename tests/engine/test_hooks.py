@@ -68,6 +68,7 @@ def test_private_names_are_only_in_their_modules():
         "_exit",
         "_replace",
         "_asdict",
+        "_fields",
         "_threading_atexits",
     }
     private = re.compile(r"_[a-z]\w*[a-z]$|(jax\._src|keras\.src|tensorflow\.python)\b")

@@ -19,6 +19,7 @@ from replicheck_probe._check.script.request import ScriptRequest
 from samples import ROOT
 
 MUTABLE = {"CheckedCall": ("id", "fit", "t.py:1"), "Trace": (), "LoadRecord": ()}
+MUTABLE |= {"RealFunction": ("step", "t.py:1"), "Process": ()}
 RECORDS = host.Record.__subclasses__()
 
 

@@ -12,7 +12,9 @@ GPUS, BATCH = int(sys.argv[1]), 16
 
 def tower_loss(x, y):
     hidden = tf.tanh(tf.matmul(x, tf.get_variable("hidden", [5, 8])))
-    return tf.reduce_mean((tf.matmul(hidden, tf.get_variable("output", [8, 1])) - y) ** 2, name="cost")
+    return tf.reduce_mean(
+        (tf.matmul(hidden, tf.get_variable("output", [8, 1])) - y) ** 2, name="cost"
+    )
 
 
 optimizer, inputs, losses, gradients = tf.train.MomentumOptimizer(0.05, 0.9), [], [], []

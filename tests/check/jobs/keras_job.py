@@ -22,7 +22,11 @@ def report(model):
     print(f"test loss {scores['loss']:.4f}")
 
 
-layers = [keras.layers.Dense(8, "relu"), keras.layers.Dropout(0.1), keras.layers.Dense(2, "softmax")]
+layers = [
+    keras.layers.Dense(8, "relu"),
+    keras.layers.Dropout(0.1),
+    keras.layers.Dense(2, "softmax"),
+]
 model = keras.Sequential([keras.Input([6]), *layers])
 model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
 callbacks = [

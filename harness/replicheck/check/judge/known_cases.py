@@ -11,6 +11,7 @@ from replicheck.judge.arrays import is_device_count
 from replicheck.model.cell import Cell
 from replicheck.model.expectation import Diverges, Hangs, Raises, Symptom
 from replicheck.model.finding import Finding
+from replicheck.model.frameworks import FRAMEWORKS
 from replicheck.model.outcome import Evidence
 from replicheck.model.trace import Trace
 from replicheck.model.versions import unmet
@@ -39,6 +40,11 @@ def matching_cases(
     """The names of the cases that show one of these findings, on this stack and these devices."""
     packages = cell.stack.packages
     outcome, trace = evidence.outcome, evidence.trace
+    # A run that hangs has reported no versions.
+    imported = {
+        *(outcome.versions or ()),
+        *(FRAMEWORKS[trace.framework].packages if trace.framework else ()),
+    }
     # Logs that differ beside a wrong gradient say nothing of their own.
     causes = [
         f for f in findings if f.kind in ("gradient", "value") or f.how in (None, "nonfinite")
@@ -49,7 +55,7 @@ def matching_cases(
         for case in cases
         if not unmet(case.requires, packages)
         and (case.spec.processes == 1 or len(trace.processes) > 1)
-        and set(case.framework.packages) <= set(outcome.versions or ())
+        and set(case.framework.packages) <= imported
         and any(
             TRAITS.intersection(case.spec.tags) <= own
             and expectation.variant.startswith("repro")

@@ -25,19 +25,22 @@ class BatchPrint(NamedTuple):
 def of_batch(arrays: Sequence[Any]) -> BatchPrint:
     """Hashes each row of a batch, whose arrays have their rows along the first axis.
 
-    Zeros at the end of a row do not count, since a batch of texts is padded to its longest.
+    Zeros at the end of a row do not count, since a batch of texts is padded to its longest. Blank
+    rows that a mask leaves out do not count either.
     """
     main = max(arrays, key=lambda array: array.size, default=None)
     if main is None or not main.size:
         return BatchPrint(0, "", 0, 0)
     tables = [_table(array) for array in arrays if len(array) == len(main) and array.size]
-    hashes = [_mixed(t.dot(_factors(t.shape[1])) + np.uint64(n)) for n, t in enumerate(tables, 1)]
-    whole = _mixed(np.sum(hashes, 0, np.uint64))
     table = max(tables, key=lambda table: table.size)
     is_blank = (table == table[:, :1]).all(1) & (table.shape[1] > 1)
+    if is_blank.any() and any(_is_mask(other, is_blank) for other in tables):
+        tables, is_blank = [other[~is_blank] for other in tables], is_blank[~is_blank]
+    hashes = [_mixed(t.dot(_factors(t.shape[1])) + np.uint64(n)) for n, t in enumerate(tables, 1)]
+    whole = _mixed(np.sum(hashes, 0, np.uint64))
     rows = np.where(is_blank, 0, (whole >> np.uint64(32)) | np.uint64(1)).astype("<u4")
     text = base64.b64encode(rows.tobytes()).decode("ascii")
-    return BatchPrint(len(main), text, int(whole.sum()), int(np.sum(hashes, dtype=np.uint64)))
+    return BatchPrint(len(rows), text, int(whole.sum()), int(np.sum(hashes, dtype=np.uint64)))
 
 
 def sketch_of_weights(arrays: Iterable[Any]) -> List[float]:
@@ -63,6 +66,12 @@ def moments(array: Any) -> List[float]:
             sums += part.dot(part), part.sum(), part.dot(np.abs(part))
         typical = np.sqrt(sums[0] / max(flat.size, 1)) or 1.0
         return [flat.size, float(np.sqrt(sums[0])), float(sums[1]), float(sums[2] / typical)]
+
+
+def _is_mask(table: Any, is_blank: Any) -> bool:
+    """Whether an array begins with 1 in each real row, and has only zeros in the others."""
+    ones = np.isin(table[~is_blank, 0], (1, np.float32(1).view(np.uint32)))
+    return bool(ones.all() and not table[is_blank].any())
 
 
 def _table(array: Any) -> Any:

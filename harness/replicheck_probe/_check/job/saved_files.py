@@ -25,6 +25,7 @@ from replicheck_probe._hooks.patching import patch, patch_builtin
 from replicheck_probe._sandbox import plan
 
 _MOST_BYTES, _MOST_FILES = 4 << 30, 10000
+_MOST_NAMED = 100
 _LARGEST_TEXT = 1 << 20  # that is read for results
 
 Files = Dict[str, Tuple[int, float]]  # the size and the time of each, by its path
@@ -111,7 +112,8 @@ class SavedFiles:
             with contextlib.suppress(FileNotFoundError):  # a thread of the script has removed it
                 _copy(path, self._folder + path)
                 self._kept[path] = version
-        self._process.saved = sorted(self._kept, key=lambda path: -self._kept[path][0])[:5]
+        new = (path for path, version in self._kept.items() if self._has_new({path: version}))
+        self._process.saved = sorted(new, key=lambda path: -self._kept[path][0])[:_MOST_NAMED]
 
     def _changed(self) -> Files:
         """Lists the files that the job has made or changed, by the sandbox's log."""

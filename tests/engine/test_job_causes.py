@@ -1,0 +1,215 @@
+"""The real engine and the real judge compare a whole job, in a framework of plain NumPy."""
+
+import pickle
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+from numpy_job import Call, check_job
+
+from replicheck_probe._check.job import job_run
+
+ROWS, HELD_OUT = 96, 21
+DATA = np.random.default_rng(0).normal(size=[ROWS + HELD_OUT, 6]).astype("float32")
+LABELS = np.sin(DATA[:, 0]) + 1
+
+
+@pytest.fixture(autouse=True)
+def few_calls(monkeypatch):
+    """Makes the number of calls end each run, and not the time, which depends on the machine."""
+    monkeypatch.setattr(job_run, "_BUDGETS", {"real": (1, 200), "skipping": (1, 1000)})
+
+
+@dataclass(frozen=True)
+class Job:
+    """A correct job. A fault replaces one of its parts, each of which gets the host."""
+
+    size: object = lambda host: 16
+    epochs: object = lambda host: 3
+    weights: object = lambda host: np.linspace(-1, 1, 6, dtype="float32")
+    rows: object = lambda host, start, size: np.arange(start, start + size)
+    labels: object = lambda host, rows: LABELS[rows]
+    rate: object = lambda host, step, size: 0.1 * 0.5 ** (step * size // ROWS)
+    between: object = lambda host, w, epoch: w
+    held_out: object = lambda host: np.arange(ROWS, ROWS + HELD_OUT)
+    mask: object = lambda host, real, padded: np.arange(padded) < real
+    score: object = lambda host, score: score
+    loss: object = lambda host, losses: losses.mean()
+    save: object = None
+    load: object = lambda host, saved, size: (saved[0], saved[1] // size)
+    dropout: bool = False
+
+    def __call__(self, host):
+        size, w, first = self.size(host), self.weights(host), 0
+        if (host.disk / "state").exists():
+            w, first = self.load(host, pickle.loads((host.disk / "state").read_bytes()), size)
+
+        def train_step(call):
+            x, y = call.batch if host.processes == 1 else (DATA[rows], LABELS[rows])
+            if self.dropout:
+                x = x * np.random.default_rng([host.devices, step]).integers(2, size=x.shape)
+            errors = np.tanh(x @ call.w) - y
+            parts = zip(*(np.split(a, host.devices) for a in (x, errors)), strict=True)
+            gradient = np.mean([part.T @ own / len(part) for part, own in parts], 0)
+            new = (call.w - call.rate * gradient).astype("float32")
+            return new, (errors**2).reshape(host.devices, -1).mean(1)
+
+        for step in range(first, self.epochs(host) * ROWS // size):
+            rows = self.rows(host, step * size % ROWS, size)
+            own = rows[host.rank :: host.processes]
+            call = Call(w, (DATA[own], self.labels(host, own)), self.rate(host, step, size))
+            w, losses = host.call(train_step, call, self.dropout)
+            if (step + 1) * size % ROWS == 0:
+                clock = 3.21 * host.devices + 60 * host.is_repeat + float(abs(w).sum())
+                host.print(f"step {step} on {host.devices} devices: {self.loss(host, losses):.4f}")
+                host.print(f"so far {clock:.2f}, {size / host.devices:.1f} rows each")
+                w = self.between(host, w, step * size // ROWS)
+                self._evaluate(host, w)
+                self._save(host, w, step + 1, size)
+
+    def _evaluate(self, host, w):
+        x, y = DATA[self.held_out(host)], LABELS[self.held_out(host)]
+        padding = -len(x) % host.devices
+        mask = self.mask(host, len(x), len(x) + padding)
+        batch = np.pad(x, [(0, padding), (0, 0)]), np.pad(y, (0, padding)), mask
+        host.print(f"test error {self.score(host, host.call(eval_step, Call(w, batch))):.4f}")
+
+    def _save(self, host, w, step, size):
+        if saved := self.save and self.save(host, w, step, size):
+            with host.open("state", "wb") as file:
+                pickle.dump(saved, file)
+
+
+def eval_step(call):
+    x, y, mask = call.batch
+    return (abs(np.tanh(x @ call.w) - y) * mask).sum() / mask.sum()
+
+
+def fails_late(host, w, epoch):
+    return w.reshape(1 + 3 * (epoch == 1 and host.devices > 1), -1).ravel()
+
+
+def with_device_axis(host, saved, size):
+    return saved[0].reshape(host.devices, 6)[0], saved[1] // size
+
+
+PLAIN = Job()
+GROWING = Job(size=lambda host: 4 * host.devices)
+RANDOM = Job(dropout=True)
+SAVING = replace(GROWING, save=lambda host, w, step, size: host.rank == 0 and (w, step * size))
+ENDLESS = replace(PLAIN, epochs=lambda host: 50)
+FAULTS = [
+    ("initialization", Job(weights=lambda host: np.arange(6, dtype="float32") / host.devices)),
+    ("same-rows", Job(rows=lambda host, start, size: start + np.arange(size) % (size // host.devices))),
+    ("same-rows", replace(GROWING, rows=lambda host, start, size: start + np.arange(size) % 4)),
+    ("mispaired-rows", Job(labels=lambda host, rows: LABELS[rows.reshape(-1, host.devices).T.ravel()])),
+    ("dropped-rows", Job(rows=lambda host, start, size: np.arange(start, start + size) % (ROWS // host.devices))),
+    ("dropped-rows", replace(RANDOM, held_out=lambda host: ROWS + np.arange(HELD_OUT // host.devices * host.devices))),
+    ("extra-rows", Job(mask=lambda host, real, padded: np.ones(padded))),
+    ("extra-rows", replace(GROWING, mask=lambda host, real, padded: np.ones(padded))),
+    ("extra-rows", Job(held_out=lambda host: ROWS + np.arange(HELD_OUT + -HELD_OUT % host.devices) % HELD_OUT)),
+    ("schedule", Job(rate=lambda host, step, size: 0.1 * 0.5 ** (step * size // host.devices // ROWS))),
+    ("schedule", replace(GROWING, rate=lambda host, step, size: 0.1 * 0.5 ** (step // 24))),
+    ("schedule", replace(RANDOM, rate=lambda host, step, size: 0.1 * 0.9 ** (step / host.devices))),
+    ("schedule", replace(ENDLESS, rate=lambda host, step, size: 0.1 if step < 250 * host.devices else 0.01)),
+    ("schedule", Job(epochs=lambda host: 2 * host.devices)),
+    ("reporting", Job(score=lambda host, score: score / host.devices)),
+    ("reporting", replace(GROWING, score=lambda host, score: score / host.devices)),
+    ("reporting", replace(RANDOM, score=lambda host, score: score + 0.01 * host.devices)),
+    ("reporting", Job(loss=lambda host, losses: losses.sum())),
+    ("unknown", Job(between=lambda host, w, epoch: w * np.float32(0.99**host.devices))),
+    ("raises", Job(between=fails_late)),
+    ("checkpoint", replace(SAVING, save=lambda host, w, step, size: (np.stack([w] * host.devices), step * size), load=with_device_axis)),
+    ("checkpoint", replace(SAVING, load=lambda host, saved, size: (saved[0] / host.devices, saved[1] // size))),
+    ("data-position", replace(SAVING, save=lambda host, w, step, size: (w, step), load=lambda host, saved, size: saved)),
+]  # fmt: skip
+OF_PROCESSES = [
+    ("initialization", Job(weights=lambda host: host.unseeded.normal(size=6).astype("float32"))),
+    ("same-rows", Job(rows=lambda host, start, size: start + np.arange(size) // host.processes)),
+    ("uneven-stop", Job(epochs=lambda host: 3 + host.rank)),
+    ("shared-file", replace(SAVING, save=lambda host, w, step, size: (w, 0), load=lambda host, saved, size: (PLAIN.weights(host), 0))),
+]  # fmt: skip
+FAULTS += OF_PROCESSES
+
+
+@pytest.mark.parametrize(("cause", "job"), FAULTS, ids=[cause for cause, _ in FAULTS])
+def test_a_fault_outside_the_step_is_one_finding_with_its_cause(tmp_path, cause, job):
+    processes = 4 if (cause, job) in OF_PROCESSES else 1
+    judgement, _ = check_job(job, tmp_path, processes=processes)
+    assert [finding.cause for finding in judgement.result.findings] == [cause], judgement
+    (finding,) = judgement.result.findings
+    assert finding.file.endswith(".py") and finding.line
+    assert bool(finding.remedy) == (cause not in ("unknown", "raises"))
+
+
+def wants_a_trained_model(host, score):
+    assert score < 1.1
+    return score
+
+
+CORRECT = {
+    "plain": PLAIN,
+    "a batch that grows": GROWING,
+    "dropout": RANDOM,
+    "resuming": SAVING,
+    "too long to finish": ENDLESS,
+    "a rate that grows with the batch": replace(GROWING, rate=lambda host, step, size: 0.01 * host.devices * 0.9 ** (step * size / ROWS)),
+    "a warm-up to that rate": replace(GROWING, rate=lambda host, step, size: 0.01 * (1 + (host.devices - 1) * min(1, step * size / ROWS))),
+    "a decay to zero": replace(GROWING, rate=lambda host, step, size: 0.1 * (1 - step * size / (3 * ROWS))),
+    "weights with no seed": Job(weights=lambda host: host.unseeded.normal(size=6 * host.devices)[-6:].astype("float32")),
+    "another order": Job(rows=lambda host, start, size: np.random.default_rng(host.devices).permutation(ROWS)[start : start + size]),
+    "more held-out rows on more devices": replace(GROWING, held_out=lambda host: ROWS + np.arange(4 * host.devices)),
+    "an assertion that skipping trips": replace(GROWING, score=wants_a_trained_model),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("job", CORRECT.values(), ids=CORRECT)
+def test_a_correct_job_is_not_accused(tmp_path, job):
+    judgement, _ = check_job(job, tmp_path)
+    assert (judgement.verdict, judgement.result.caveats) == ("passed", ()), judgement
+
+
+def test_correct_processes_agree(tmp_path):
+    judgement, _ = check_job(PLAIN, tmp_path, processes=4)
+    assert judgement.verdict == "passed", judgement
+    assert {"several processes", "trained weights"} <= set(judgement.result.compared)
+
+
+def test_the_result_says_what_was_compared_and_what_was_not(tmp_path):
+    result = check_job(SAVING, tmp_path)[0].result
+    assert {"resuming", "reported results", "learning rates"} <= set(result.compared)
+    assert result.not_compared == ("trained weights",)
+    assert "the weights after real steps: the batch size depends" in result.not_reached[0]
+
+
+def test_an_end_that_takes_too_long_is_named(tmp_path):
+    result = check_job(replace(PLAIN, epochs=lambda host: 10**6), tmp_path)[0].result
+    assert "the end of the job" in result.not_compared
+
+
+def test_a_job_that_does_not_load_its_files_is_said_not_to_resume(tmp_path):
+    job = replace(SAVING, load=lambda host, saved, size: (PLAIN.weights(host), 0))
+    judgement, _ = check_job(job, tmp_path)
+    assert (judgement.verdict, "resuming" in judgement.result.not_compared) == ("passed", True)
+
+
+@pytest.mark.parametrize(
+    ("job", "cause"),
+    [
+        (Job(loss=lambda host, losses: losses[0]), "first-device"),
+        (Job(rate=lambda host, step, size: 0.02 * host.devices), "schedule"),
+        (replace(GROWING, epochs=lambda host: host.devices, rate=lambda host, step, size: 0.1 * 0.8**step), "schedule"),
+    ],
+    ids=["the first device's loss", "a larger rate for the same batch", "a job that is counted in steps"],
+)  # fmt: skip
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_difference_that_may_be_meant_is_a_caveat(tmp_path, job, cause, strict):
+    judgement, _ = check_job(job, tmp_path, strict=strict)
+    listed = judgement.result.findings if strict else judgement.result.caveats
+    assert [finding.cause for finding in listed] == [cause], judgement
+    assert judgement.verdict == ("broken" if strict else "passed")
+
+
+def test_a_fault_in_the_batch_needs_no_control(tmp_path):
+    _, runs = check_job(FAULTS[1][1], tmp_path)
+    assert [(run.mode, run.control) for run in runs] == [("real", None)] * 2
