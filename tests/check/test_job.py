@@ -25,9 +25,9 @@ def check_job(project, program, changes=(), *flags):
     for old, new in changes:
         assert old in source
         source = source.replace(old, new)
-    return check(
-        project, source, *() if "tensorflow" in source or "keras" in source else ON_JAX, *flags
-    )
+    stack = () if "tensorflow" in source or "keras" in source else ON_JAX
+    devices = "4" if program == "pmap_job" else "2"  # on 2, it pads as many rows as on one
+    return check(project, source, *stack, *flags, devices=devices)
 
 
 def causes(result, among="findings"):
@@ -233,3 +233,18 @@ def test_a_gate_resumes_a_job_on_both_stacks(user):
     assert (result.code, "restored from the checkpoint of 2" in result.stdout) == (0, True), (
         result.stdout
     )
+
+
+ORBAX = """
+import orbax.checkpoint as ocp, os
+with ocp.StandardCheckpointer() as saver:
+    saver.save(os.path.abspath("saved"), {"w": np.asarray(w)KEPT})
+"""
+
+
+@slow
+@pytest.mark.parametrize(("kept", "code"), [("", 1), ("[0]", 0)], ids=["all copies", "one copy"])
+def test_a_checkpoint_that_the_script_never_loads_is_loaded_on_one_device(project, kept, code):
+    result = check(project, LOOP.replace("CHOSEN", "99") + ORBAX.replace("KEPT", kept))
+    assert (result.code, causes(result)) == (code, ["checkpoint"] * code), result.stdout
+    assert code or "loading checkpoints" in result.check["compared"]

@@ -33,8 +33,21 @@ def test_a_placeholder_is_filled_in(text, filled):
 
 @pytest.mark.parametrize(
     "text",
-    ["{}", "{epoch:02d}", "{0}", "{1+2}", "{{devices}}", "{a,b}", "{devices+depth}", "{devices+}"]
-    + ["{devices.real}", "{devices()}", "{__import__(devices)}", "{devices", "{devices:03d}"],
+    [
+        "{}",
+        "{epoch:02d}",
+        "{0}",
+        "{1+2}",
+        "{{devices}}",
+        "{a,b}",
+        "{devices+depth}",
+        "{devices+}",
+        "{devices.real}",
+        "{devices()}",
+        "{__import__(devices)}",
+        "{devices",
+        "{devices:03d}",
+    ],
 )
 def test_other_braces_stay(text):
     assert placeholders.fill(text, 4) == text

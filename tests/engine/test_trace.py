@@ -6,12 +6,12 @@ from typing import get_args
 import numpy as np
 import pytest
 
+from replicheck.check import checkpoint_files
 from replicheck.check.load import ScriptLoader
 from replicheck.check.script_options import ScriptOptions
 from replicheck.execute import trace_files
 from replicheck.model import trace as host
 from replicheck.model.outcome import Outcome
-from replicheck.upgrade import checkpoint_files
 from replicheck_probe._check import trace as probe
 from replicheck_probe._check.checkpoints import records
 from replicheck_probe._check.engine.experiments import COMPARED, FURTHER

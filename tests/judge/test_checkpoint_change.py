@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from jobs import KERNEL, OTHER, call, job
 
+from replicheck.check.checkpoint_files import Loaded, LoadRecord
 from replicheck.check.judge.calls.conclusions import Conclusions
 from replicheck.model.finding import Finding
 from replicheck.upgrade.checkpoint_change import Sides, classify
-from replicheck.upgrade.checkpoint_files import Loaded, LoadRecord
 
 SLOT = "slots/adam/w/slot 1 of 2"
 

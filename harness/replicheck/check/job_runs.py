@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from replicheck.check import checkpoint_files
 from replicheck.check.judge import controls, failures
-from replicheck.check.judge.job import endings, verdict
+from replicheck.check.judge.job import endings, loading, verdict
 from replicheck.check.judge.job.comparison import JobComparison
 from replicheck.check.judge.job.timeline import RunKey, Timeline
 from replicheck.check.judge.known_cases import matching_cases
@@ -63,6 +64,13 @@ class JobRuns:
     def add_to(self, cell: Cell, steps: Judgement) -> Judgement:
         """Returns the verdict on a cell's steps and its job together."""
         job = self._compare(cell.devices, 1)
+        concluded, is_most = job.concluded, cell.devices == max(self._cells)
+        is_open = "resuming" in concluded.open and not (
+            concluded.findings or concluded.inconclusive
+        )
+        has_files = job.saver.processes[0].has_known_format
+        if is_open and is_most and has_files and not self._script.tries_checkpoints:
+            loading.compare(job.real, self._loads(cell), concluded)
         return self._with_cases(job, verdict.with_job(steps, job, self._script.options.strict))
 
     def judge_alone(self, cell: Cell, fewer: int, why: str, needs_results: bool) -> Judgement:
@@ -96,6 +104,28 @@ class JobRuns:
     def _compare(self, devices: int, fewer: int) -> JobComparison:
         self.comparisons[devices] = JobComparison(devices, fewer, self._fetch)
         return self.comparisons[devices]
+
+    def _loads(self, cell: Cell) -> list[loading.Loads]:
+        """Has the script save on the cell's devices, and loads that there and on one device."""
+        replay = self._script.replay.with_name(f".loads-{self._script.label}")
+        runs = []
+        for own in (cell, self._cells[1]):
+            script = replace(
+                self._script, devices=own.devices, tries_checkpoints=True, replay=replay
+            )
+            own, folder = (
+                replace(own, workload=script),
+                self._session.store.cell_folder(own) / "loads",
+            )
+            self._session.progress.doing(f"loading the checkpoints: {own.id}")
+            self._session.runner.execute(own, folder)
+            runs.append((own, folder, read_evidence(folder).outcome))
+            if not checkpoint_files.saved_by(own):
+                return []
+        return [
+            loading.Loads(saved, *(checkpoint_files.loaded_by(c, saved, f, o) for c, f, o in runs))
+            for saved in checkpoint_files.saved_by(runs[0][0])
+        ]
 
     def _with_cases(self, job: JobComparison, judgement: Judgement) -> Judgement:
         if not (job.concluded.failed and judgement.result):

@@ -14,6 +14,7 @@ from typing import Any, cast
 
 import psutil
 
+from replicheck.check.checkpoint_files import EXTRAS
 from replicheck.check.job_runs import JobRuns
 from replicheck.check.judge import controls, failures
 from replicheck.check.judge.job import verdict as job_verdict
@@ -29,9 +30,6 @@ from replicheck.record.run_json import CellRecord
 from replicheck.run.session import Session
 from replicheck.support.cancellation import Stopped
 from replicheck.support.thread_pool import run_in_parallel
-
-# Beside a cell's files: those of an execution that crashed or hung after the script's own end.
-EXTRAS = "extras"
 
 _MEMORY_MARGIN = 1.5  # over the first run's peak. Another run makes further passes
 _CONTAINER_MEMORY = {

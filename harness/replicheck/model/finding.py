@@ -48,6 +48,7 @@ Aspect = Literal[
     "reported results",
     "the end of the job",
     "resuming",
+    "loading checkpoints",
     "several processes",
 ]
 Located = Literal["operation", "function", "choice", "call"]

@@ -248,6 +248,7 @@ class Process(Record, frozen=True):
     reports: tuple[Report, ...] = ()
     overwritten: dict[str, SourceLine | None] = {}  # the files that it wrote anew while training
     saved: tuple[str, ...] = ()  # the files and folders that were kept for a run to resume from
+    has_known_format: bool = False  # Keras, TensorFlow or Orbax may have written some of them
     not_saved: str | None = None  # why what it wrote was not kept
     save_source: SourceLine | None = None
     shortened_at: int | None = None  # the number of calls at which a `fit` was told to stop

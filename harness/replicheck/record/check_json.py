@@ -40,7 +40,7 @@ class Check(BaseModel):
     caveats: list[Finding] = Field(description="Differences that correct Keras code has too.")
     runs: list[DeviceCount]
     reference_devices: int = Field(1, description="The count that the others were compared with.")
-    compared: list[Aspect] = Field([], description="What was compared on every device count.")
+    compared: list[Aspect] = Field([], description="What was compared, in whole or in part.")
     not_compared: list[Aspect] = Field([], description="What else the script has.")
     not_reached: list[str] = Field(description="What was not run, or not compared.")
     adjusted: list[str] = Field(description="What the check changed in the script's behaviour.")

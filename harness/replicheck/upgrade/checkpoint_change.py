@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from replicheck.check.checkpoint_files import Loaded, Stage
+from replicheck.check.judge import loaded_state
 from replicheck.check.judge.calls.comparison import CallComparison
 from replicheck.check.judge.calls.conclusions import Conclusions
 from replicheck.judge.difference_text import ON_THE_BASELINE
@@ -10,8 +12,6 @@ from replicheck.judge.error_messages import one_line
 from replicheck.model.finding import Finding
 from replicheck.model.trace import TRAINING
 from replicheck.record.gate_json import Class
-from replicheck.upgrade import loaded_state
-from replicheck.upgrade.checkpoint_files import Loaded, Stage
 from replicheck.upgrade.script_calls import FROM_THE_GRADIENT
 
 _STAGES: dict[Stage, str] = {"predict": "the predictions", "step": "the next step"}

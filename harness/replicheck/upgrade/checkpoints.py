@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from replicheck.check import checkpoint_files
+from replicheck.check.checkpoint_files import Loaded, SavedCheckpoint, SaveProblems
 from replicheck.check.judge.calls.comparison import CallComparison
 from replicheck.execute.cell_files import read_evidence
 from replicheck.judge.difference_text import ON_THE_BASELINE
@@ -16,9 +18,8 @@ from replicheck.record.gate_json import CellChange, Class
 from replicheck.run.session import Session
 from replicheck.support.grouping import grouped
 from replicheck.support.progress import Progress
-from replicheck.upgrade import checkpoint_files, script_calls
+from replicheck.upgrade import script_calls
 from replicheck.upgrade.checkpoint_change import Crossed, Sides, classify
-from replicheck.upgrade.checkpoint_files import Loaded, SavedCheckpoint, SaveProblems
 from replicheck.upgrade.gate_decision import Compared
 
 _LISTED_LEFT_OUT = 10

@@ -5,6 +5,7 @@ and Keras's own `multi_gpu_model` run unchanged. On TensorFlow 2, a Keras of tha
 bridge in `keras_bridge.py`.
 """
 
+import inspect
 import re
 from collections import namedtuple
 from typing import Any, Dict, List, Set
@@ -154,11 +155,14 @@ class FrameworkAdapter(Adapter):
 
 def _place_on_cpu(real: Any, graph: Any, device: Any) -> Any:
     """Places ops for `/gpu:i` on `/cpu:i`."""
-    if hasattr(device, "to_string"):
-        device = device.to_string()
-    if isinstance(device, str):
-        device = device.replace("gpu:", "cpu:").replace("GPU:", "CPU:")
-    return real(graph, device)
+    if inspect.isfunction(device) or inspect.ismethod(device):  # it chooses for each op
+        return real(graph, lambda op: _on_cpu(device(op)))
+    return real(graph, _on_cpu(device))
+
+
+def _on_cpu(device: Any) -> Any:
+    name = device.to_string() if hasattr(device, "to_string") else device
+    return name.replace("gpu:", "cpu:").replace("GPU:", "CPU:") if isinstance(name, str) else name
 
 
 def _copy(message: Any) -> Any:

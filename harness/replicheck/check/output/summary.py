@@ -23,7 +23,8 @@ def summary_of(run: Run) -> Check:
     fewest = fewest if any(reference.verdict == "skipped" for reference in run.references) else 1
     several = [cell.result for cell in run.cells if cell.result and cell.devices > fewest]
     named = dict.fromkeys(a for result in several for a in (*result.compared, *result.not_compared))
-    compared = [a for a in get_args(Aspect) if several and all(a in r.compared for r in several)]
+    lacking = {aspect for result in several for aspect in result.not_compared}
+    compared = [aspect for aspect in get_args(Aspect) if aspect in named and aspect not in lacking]
     return Check(
         format=1,
         decision=_ANSWERS.get(run.own_decision.result, "inconclusive"),

@@ -1,4 +1,6 @@
-"""In a gate: every run of a script loads the checkpoints that it saved on the baseline.
+"""Has every run of a script load the checkpoints that its first run saved.
+
+A gate does so on two stacks. A check does so on fewer devices, if the script does not resume.
 
 That happens after the script has ended and its report is written. The process then still has the
 script's classes, models and compiled steps, so no further run is needed. A `Format` loads the file

@@ -273,6 +273,8 @@ def _form(leaf: Any, target: Any) -> str:
     if not np.shape(leaf):
         return "one number"
     sharding, own = getattr(target, "sharding", None), getattr(leaf, "sharding", None)
+    if np.shape(leaf) != getattr(target, "shape", np.shape(leaf)):
+        return f"{leaf.dtype}{list(leaf.shape)} where the script has {list(target.shape)}"
     is_placed = sharding is None or (own is not None and own.is_equivalent_to(sharding, leaf.ndim))
     return f"{leaf.dtype}{list(leaf.shape)}" + ("" if is_placed else " on other devices")
 

@@ -1,4 +1,4 @@
-"""The part of the trace that is about checkpoints. The host's upgrade/checkpoint_files.py reads it.
+"""The part of the trace that is about checkpoints. The host's check/checkpoint_files.py reads it.
 
 The files are in the shared folder:
 

@@ -10,6 +10,7 @@ import numpy as np
 _HASHED_COLUMNS = 16384  # of a row
 _SAMPLED_NUMBERS = 2048  # of a weight
 _SKETCH_SIZE = 32
+_BITS_OF_ONE = 0x3F800000  # as a float32
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -70,7 +71,7 @@ def moments(array: Any) -> List[float]:
 
 def _is_mask(table: Any, is_blank: Any) -> bool:
     """Whether an array begins with 1 in each real row, and has only zeros in the others."""
-    ones = np.isin(table[~is_blank, 0], (1, np.float32(1).view(np.uint32)))
+    ones = np.isin(table[~is_blank, 0], (1, _BITS_OF_ONE))
     return bool(ones.all() and not table[is_blank].any())
 
 

@@ -114,7 +114,7 @@ class RealStep(abc.ABC, Generic[Arguments]):
             with own_code("reading a step"):
                 weights = is_real or (function.trains and is_read)
                 sketch = self._sketch(arguments, result) if weights else []
-                own = self.first_device(result) if is_real else {}
+                own = self.first_device(result) if is_real or not function.trains else {}
                 if function.trains or batch.size:
                     job.add_call(RealCall(self._number, *batch, rates, sketch, own))
         return result

@@ -95,6 +95,7 @@ class SavedFiles:
                 with open(path, encoding="utf-8", errors="replace") as file:
                     self._reports.add(file.read(), source)
         process.overwritten.update(self._saved)
+        process.has_known_format = bool(self._saved) or "orbax.checkpoint" in sys.modules
         largest_first = sorted(self._kept, key=lambda path: -self._kept[path][0])
         sources = (self._opened[path][1] for path in largest_first if path in self._opened)
         process.save_source = next(filter(None, [*self._saved.values(), *sources]), None)

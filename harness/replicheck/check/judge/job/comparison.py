@@ -20,7 +20,7 @@ class JobComparison:
         self._trail = trail = weights.Trail(real)
         self._varies = any(step.function.varies_by_shard for step in real.several.training)
         self._results = [Results(real, trail, 0 if self._varies else trail.together)]
-        self._saver = real.several
+        self.saver = real.several  # the run whose files are resumed from
         if endings.compare(real, concluded):
             self._until_a_finding(
                 lambda: weights.compare_first(real, concluded),
@@ -30,7 +30,7 @@ class JobComparison:
                 lambda: self._results[0].add_to(concluded),
                 self._compare_without_training,
                 lambda: sum_up(self._results, concluded),
-                lambda: resuming.compare(real, self._saver, concluded),
+                lambda: resuming.compare(real, self.saver, concluded),
             )
             endings.compare_processes(real, concluded)
 
@@ -92,8 +92,8 @@ class JobComparison:
 
     def _compare_skipping(self, pair: Pair) -> None:
         concluded, runs = self.concluded, (pair.several, pair.fewer)
-        if not self._saver.processes[0].saved:
-            self._saver = pair.several
+        if not self.saver.processes[0].saved:
+            self.saver = pair.several
         # Where real steps come to the end, it is the skipping that makes the script fail.
         is_excused = "the end of the job" in concluded.agreed and any(map(endings.failure_of, runs))
         if not (is_excused or endings.compare(pair, concluded)):
@@ -108,6 +108,13 @@ class JobComparison:
             lambda: evaluation.compare(pair, concluded),
             lambda: self._results[1].add_to(concluded),
         )
+        if schedules.differ(
+            Pair(pair.fewer, self.real.fewer, self._fetch), len(pair.fewer.training)
+        ):
+            concluded.agreed.pop("learning rates", None)
+            concluded.open["learning rates"] = (
+                "the learning rate, which follows the training itself"
+            )
         if all(run.came_to_its_end for run in runs):
             line = "the job comes to its last line, with its training steps skipped"
             concluded.agree("the end of the job", line)

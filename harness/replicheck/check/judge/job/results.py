@@ -223,12 +223,16 @@ class Results:
         )
 
     def _is_first_devices_own(self, difference: _Difference) -> bool:
-        """Whether it is what a training step gave on the first device, or the mean of that."""
+        """Whether it is what the training batch gave on the first device, or the mean of that."""
         own, devices = difference.own, self.pair.several.devices
         earlier = self._own[difference.slot][: difference.number]
         steps = self.pair.several.training[: own.at.steps]
         since = (len(steps) - 1, earlier[-1].at.steps if earlier else 0, 0)
-        for values in (v for start in since for v in _first_device_values(steps[start:])):
+        series = [values for start in since for values in _first_device_values(steps[start:])]
+        for call in self.pair.several.evaluated_before(own.at)[-1:]:
+            if steps and call.call.paired == steps[-1].parts[0].paired:  # on the training batch
+                series += [[value] for value in call.call.first_device.values()]
+        for values in series:
             for value in (np.mean(values), np.sum(values), devices * np.mean(values)):
                 if abs(value - own.values[0]) <= max(own.last_digit, 1e-4 * abs(value)):
                     return True

@@ -30,7 +30,9 @@ class _Schedule:
 def differ(pair: Pair, steps: int) -> bool:
     """Whether any of the first steps has other rates."""
     rates = ((a.parts[0].rates, b.parts[0].rates) for a, b in pair.steps[:steps])
-    return any(len(a) != len(b) or not np.allclose(a, b, _SAME_RATE, 0) for a, b in rates)
+    return any(
+        a and b and (len(a) != len(b) or not np.allclose(a, b, _SAME_RATE, 0)) for a, b in rates
+    )
 
 
 def compare(pair: Pair, steps: int | None, concluded: JobConclusions) -> None:

@@ -11,12 +11,13 @@ class Counters:
     """The whole numbers that a step carries from call to call, and that depend on no data."""
 
     def __init__(self, roles: Roles) -> None:
-        outputs = roles.program.outputs
+        program, outputs = roles.program, roles.program.outputs
+        keys = program.after(node for node in program.nodes if node.op.startswith("random_"))
         self._arguments = {
             index: argument
             for index, argument in roles.carried.items()
             if "int" in outputs[index].dtype and len(outputs[index].shape) <= 1
-            if outputs[index] not in roles.after_data and argument not in roles.keys
+            if outputs[index] not in roles.after_data and outputs[index] not in keys
         }
         self._amounts: Dict[int, int] = {}
 

@@ -7,7 +7,6 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from replicheck.check.runs import EXTRAS
 from replicheck.execute.cell_files import read_evidence
 from replicheck.execute.trace_files import read_arrays, read_observations, read_without_secrets
 from replicheck.judge.error_messages import describe_failure
@@ -15,11 +14,14 @@ from replicheck.model.cell import Cell
 from replicheck.model.outcome import Evidence, Outcome, Values
 from replicheck.model.trace import CheckedCall, Record, Trace
 
+# Beside a cell's files: those of an execution that crashed or hung after the script's own end.
+EXTRAS = "extras"
+
 Stage = Literal["load", "predict", "step"]
 
 
 class SavedCheckpoint(Record, frozen=True):
-    """A checkpoint of the baseline's."""
+    """A checkpoint of the first run, which in a gate is on the baseline."""
 
     id: str
     name: str

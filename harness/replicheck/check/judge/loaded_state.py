@@ -1,10 +1,13 @@
-"""Compares what two stacks have loaded from one file. The baseline's load says what is in it."""
+"""Compares what two runs have loaded from one file. The baseline's load says what is in it.
+
+In a gate they are on two stacks. In a check, the baseline has the devices that saved the file.
+"""
 
 from dataclasses import dataclass, field
 
+from replicheck.check.checkpoint_files import Loaded
 from replicheck.judge.arrays import Array, relative_error
 from replicheck.judge.difference_text import listed
-from replicheck.upgrade.checkpoint_files import Loaded
 
 # A load computes nothing. This allows only for the sum by which a large array is shortened.
 _SAME = 1e-5
