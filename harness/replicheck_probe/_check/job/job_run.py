@@ -85,6 +85,7 @@ class JobRun:
             script.is_busy, self._last_work = False, time.process_time()
         if compiles:
             script.note_used_devices()
+            script.save_trace()  # or a later crash would seem to be in this call
             if self._began:
                 cpu, wall = (start + b - a for start, a, b in zip(self._began, before, _clocks()))
                 self._began = cpu, wall

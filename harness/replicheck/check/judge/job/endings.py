@@ -1,12 +1,17 @@
 """Compares how two runs of a job ended, and the processes of one with each other."""
 
+import linecache
 import os
+import re
 
 from replicheck.check.judge import failures
 from replicheck.check.judge.job.pair import JobConclusions, Pair, Place, counted
 from replicheck.check.judge.job.timeline import Timeline, training_calls
 from replicheck.judge.difference_text import listed
 from replicheck.model.finding import Finding
+from replicheck.model.trace import SourceLine
+
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.+)$', re.MULTILINE)
 
 
 def failure_of(run: Timeline, other: Timeline | None = None) -> str | None:
@@ -58,7 +63,7 @@ def failure_finding(pair: Pair, run: Timeline, text: str, *first: Place) -> Find
     trace, kind = run.evidence.trace, failures.KINDS[run.evidence.outcome.kind]
     process = run.processes[_failed_rank(run)]
     inside = None if process.open_function is None else process.functions[process.open_function]
-    places: list[Place] = [*first, ("operation", trace.raised_source)]
+    places: list[Place] = [*first, ("operation", trace.raised_source or _crashed_at(run))]
     if inside:
         places += [("function", inside.step_source), ("call", inside.call_source)]
     places.append(("call", process.position))
@@ -136,6 +141,16 @@ def _uneven_stop(pair: Pair) -> Finding | None:
         "still waits for it" if is_waiting else f"took {counts[last]}"
     )
     return pair.finding("processes", "uneven-stop", text, ("call", other.position), pair.first_call)
+
+
+def _crashed_at(run: Timeline) -> SourceLine | None:
+    """The script's innermost line in the stack that Python prints on a fatal signal."""
+    stack = run.evidence.log.partition("\nCurrent thread 0x")[2].partition("\n\n")[0]
+    for file, line, function in _FRAME.findall(stack):
+        if file.startswith(f"{run.cell.workload.folder}/") and "/site-packages/" not in file:
+            code = linecache.getline(file, int(line)).strip()
+            return SourceLine(file=file, line=int(line), function=function, code=code)
+    return None
 
 
 def _failed_rank(run: Timeline) -> int:
