@@ -165,7 +165,7 @@ class SavedFiles:
             patch(tf.train.CheckpointManager, "save", self._save)
 
     def _for_keras(self, module: Any) -> None:
-        keras = module if module.__name__ != "tensorflow" else package_in(module)
+        keras = package_in(module)
         if keras:
             patch(keras.models.Model, "save", self._save)
             patch(keras.models.Model, "save_weights", self._save)

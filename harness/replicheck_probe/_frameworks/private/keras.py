@@ -48,7 +48,7 @@ PACKAGES = ("keras", "tf_keras", BUILT_IN_KERAS.owner)
 
 def package_in(imported: Any) -> Optional[Any]:
     """Returns the Keras package that an imported module brings. TensorFlow has one up to 2.5."""
-    if imported.__name__ != "tensorflow":
+    if not imported.__name__.startswith("tensorflow"):  # the bridge puts compat.v1 in its place
         return imported
     return BUILT_IN_KERAS.module() if BUILT_IN_KERAS.is_in(imported.__version__) else None
 

@@ -50,7 +50,9 @@ class JobComparison:
             return f"the job {idle}"
         if real.steps and "trained weights" not in concluded.agreed:
             return f"nothing shows {concluded.open['trained weights']}"
-        if (needs_results or not real.steps) and not self._results[0].has_agreeing_result():
+        is_explained = any(caveat.cause == "first-device" for caveat in concluded.caveats)
+        is_needed = (needs_results or not real.steps) and not is_explained
+        if is_needed and not self._results[0].has_agreeing_result():
             return "the job printed, logged or wrote no result that could be compared"
         return None
 
