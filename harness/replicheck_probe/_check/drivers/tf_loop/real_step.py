@@ -56,7 +56,7 @@ class TensorFlowRealStep(VariableStep[StrategyCall]):
         tf = self._tf
         dense = [leaf for leaf in arguments.leaves if _has_rows(arguments.parts(leaf)[0], tf)]
         split = [leaf for leaf in dense if isinstance(leaf, tf.distribute.DistributedValues)]
-        replicas = len(arguments.strategy.extended.worker_devices)
+        replicas = max(1, arguments.strategy.num_replicas_in_sync // self.job.script.processes)
         copies = 1 if split or self._slices_by_hand else replicas
         arrays = []
         for leaf in split or dense:
