@@ -67,4 +67,6 @@ def found(result, among="findings"):
 
 
 def agreed(result):
-    return "\n".join(result.check["runs"][-1]["agreed"])
+    """What agreed in the steps."""
+    lines = result.check["runs"][-1]["agreed"]
+    return "\n".join(line for line in lines if not line.startswith("as written: "))

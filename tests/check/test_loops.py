@@ -34,7 +34,7 @@ def test_an_endless_unseeded_jax_loop_agrees(project):
         0,
         True,
     )
-    assert "the rest of the loop with update" in result.check["not_reached"][-1]
+    assert "the rest of the loop with update" in "\n".join(result.check["not_reached"])
 
 
 def test_a_finding_has_its_cause_its_line_its_fix_and_an_annotation(project):

@@ -67,7 +67,8 @@ class NumPyRealStep(RealStep):
         return [arguments.rate] if self.function.trains else []
 
     def first_device(self, result):
-        return {"loss": float(result[1][0])} if len(set(result[1])) > 1 else {}
+        is_own = self.function.trains and len(set(result[1])) > 1
+        return {"loss": float(result[1][0])} if is_own else {}
 
 
 def check_job(main, folder, devices=4, processes=1, strict=False):

@@ -60,6 +60,7 @@ class Settings(Table):
     env: tuple[Text, ...] = ()
     steps: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
     step: tuple[Text, ...] = ()
+    ignore: tuple[Text, ...] = ()
     processes: Annotated[StrictInt, Field(ge=1, le=64)] | None = None
     deadline: Annotated[Number, Field(gt=0, le=86400)] | None = None
     rtol: Annotated[Number, Field(gt=0, lt=1)] | None = None

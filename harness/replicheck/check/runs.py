@@ -6,7 +6,7 @@ most. The cell on one device is also the reference.
 
 import contextlib
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -31,6 +31,7 @@ from replicheck.run.session import Session
 from replicheck.support.cancellation import Stopped
 from replicheck.support.thread_pool import run_in_parallel
 
+_MOST_STEPS = 40  # that are checked to find a cause
 _MEMORY_MARGIN = 1.5  # over the first run's peak. Another run makes further passes
 _CONTAINER_MEMORY = {
     "/sys/fs/cgroup/memory.max": "/sys/fs/cgroup/memory.current",
@@ -53,7 +54,7 @@ def run_cells(session: Session, cells: Sequence[Cell]) -> None:
 
 class _ScriptRuns:
     def __init__(self, session: Session, cells: Sequence[Cell]) -> None:
-        self._runner, self._store = session.runner, session.store
+        self._session, self._runner, self._store = session, session.runner, session.store
         self._progress, self._stop = session.progress, session.stop
         script, is_gate = cells[0].workload, self._store.read().kind == "gate"
         assert isinstance(script, Script)
@@ -179,9 +180,23 @@ class _ScriptRuns:
                 script.judge(cell, evidence[cell.id], alone, own) if own else first[cell.id]
             )
         judgements = self._with_jobs(steps, evidence)
+        if longer := self._with_more_steps(judgements.values()):
+            cells = [replace(cell, workload=longer) for cell in self._cells]
+            yield from _ScriptRuns(self._session, cells).records()
+            return
         self._record(self._reference, script.judge_reference(self._reference, alone), alone)
         for cell in reversed(self._cells):
             yield self._record(cell, judgements[cell.id], evidence[cell.id])
+
+    def _with_more_steps(self, judgements: Iterable[Judgement]) -> Script | None:
+        """Where the job's weights part after the steps that were checked, those find the cause."""
+        script = self._script
+        findings = (f for j in judgements if j.result for f in j.result.findings)
+        step = min((f.step or 0 for f in findings if f.kind == "trained-weights"), default=0)
+        if self._is_compared_between_stacks or not script.options.steps <= step < _MOST_STEPS:
+            return None
+        replay = script.replay.with_name(f".{step}-steps-{script.label}")
+        return replace(script, options=replace(script.options, steps=step + 2), replay=replay)
 
     def _with_jobs(
         self, steps: Mapping[str, Judgement], evidence: Mapping[str, Evidence]

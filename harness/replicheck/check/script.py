@@ -97,6 +97,7 @@ class Script(Workload):
             "saves": self.saves,
             "steps": self.options.steps,
             "step_names": self.options.step,
+            "ignore": self.options.ignore,
             "counts": self.counts,
             "deadline": self.options.deadline,
             "distribute": self.options.distribute,
@@ -156,6 +157,10 @@ class Script(Workload):
     @property
     def rtol(self) -> float | None:
         return self.options.rtol
+
+    @property
+    def ignored(self) -> Sequence[str]:
+        return self.options.ignore
 
     def error_in(self, cell: Cell, evidence: Evidence) -> str | None:
         return machine_errors.outside_error(evidence)

@@ -36,6 +36,7 @@ class ScriptOptions:
     network: bool = False
     no_sandbox: bool = False
     processes: int | None = None
+    ignore: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not 0 < self.deadline <= 86400:
@@ -62,6 +63,7 @@ class ScriptOptions:
         """What a command needs to have these options again."""
         words = [word for text in self.env for word in ("--env", secrets.hide_in_variable(text))]
         words += [word for name in self.step for word in ("--step", name)]
+        words += [word for glob in self.ignore for word in ("--ignore", glob)]
         for name in ("steps", "deadline", "rtol", "processes"):
             if (value := getattr(self, name)) != getattr(ScriptOptions, name):
                 words += [f"--{name}", f"{value:g}"]

@@ -58,6 +58,7 @@ def bisect(
     distribute: flags.Distribute = False,
     strict: flags.Strict = False,
     step: flags.Step = None,
+    ignore: flags.Ignore = None,
     processes: flags.Processes = None,
     network: flags.Network = False,
     no_sandbox: flags.NoSandbox = False,
@@ -85,6 +86,7 @@ def bisect(
         network,
         no_sandbox,
         processes,
+        ignore or (),
     )
     with script_loader(of_script, counts) as loader:
         workload: Workload

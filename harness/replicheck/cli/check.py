@@ -64,6 +64,7 @@ def check(
     distribute: flags.Distribute = False,
     strict: flags.Strict = False,
     step: flags.Step = None,
+    ignore: flags.Ignore = None,
     processes: flags.Processes = None,
     network: flags.Network = False,
     no_sandbox: flags.NoSandbox = False,

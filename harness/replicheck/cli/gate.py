@@ -80,6 +80,7 @@ def gate(
     distribute: flags.Distribute = False,
     strict: flags.Strict = False,
     step: flags.Step = None,
+    ignore: flags.Ignore = None,
     processes: flags.Processes = None,
     network: flags.Network = False,
     no_sandbox: flags.NoSandbox = False,

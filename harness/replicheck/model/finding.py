@@ -98,4 +98,7 @@ class ScriptResult(BaseModel, frozen=True):
     not_reached: tuple[str, ...] = Field((), description="Not run, or run and not compared.")
     compared: tuple[Aspect, ...] = ()
     not_compared: tuple[Aspect, ...] = Field((), description="Of those that the script has.")
+    awaits: Literal["job", "moved rows"] | None = Field(
+        None, description="What could settle steps that are inconclusive, until that has run."
+    )
     does_not_repeat: bool | None = Field(None, description="True if two runs on one device differ.")

@@ -14,6 +14,7 @@ TRAINING = ("fit", "train_on_batch", "train_step")
 Experiment = Literal[
     "compared",
     "nudged",
+    "shifted",
     "own-statistics",
     "own-rows",
     "tiled-rows",
@@ -21,6 +22,8 @@ Experiment = Literal[
     "same",
     "whole",
     "rotated",
+    "across-shards",
+    "within-shards",
     "fixed-random",
 ]
 ValueKind = Literal[

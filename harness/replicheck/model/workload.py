@@ -127,6 +127,11 @@ class Workload(ABC):
         return None
 
     @property
+    def ignored(self) -> Sequence[str]:
+        """Patterns for the names of the values that are not to be compared."""
+        return ()
+
+    @property
     def atol(self) -> float | None:
         """The absolute tolerance that its author chose, if any."""
         return None

@@ -66,3 +66,10 @@ def nudged(value: Any) -> Any:
         return value
     bits = value.view(f"i{value.dtype.itemsize}")
     return np.asarray(bits ^ ((value != 0) & np.isfinite(value))).view(value.dtype)
+
+
+def shifted(value: Any, share: float) -> Any:
+    """Moves each number by up to a share of itself, in the same way in every run."""
+    if value.dtype.kind in "biu":
+        return value
+    return (value * (1 + share * np.cos(1000 * value.astype(np.float64)))).astype(value.dtype)

@@ -33,7 +33,9 @@ class RandomDigest:
     def digest(self) -> Optional[str]:
         """Returns the digest of all draws so far, or None if there were none."""
         if self._made_jax_key:  # its functions are pure, so a sample of each tells the stream
-            random = sys.modules["jax"].random
+            jax, random = sys.modules["jax"], sys.modules["jax"].random
+            if hasattr(jax, "transfer_guard"):  # the script has ended, and may have set one
+                jax.config.update("jax_transfer_guard", "allow")
             key = random.split(random.PRNGKey(0))[1]
             for draw in (random.normal, random.uniform):
                 self._mark_numbers(draw(key, (_SAMPLE_SIZE,)))

@@ -29,6 +29,8 @@ def needed(
         found[AGAIN] = cell.reference
     if any(finding.call and finding.how for finding in findings):
         found[EXPLAIN] = cell
+    elif judgement.result and judgement.result.awaits == "moved rows":
+        found |= {AGAIN: cell.reference, EXPLAIN: cell}
     if failures.may_be_the_strategy(reference):
         found[WITHOUT_STRATEGY] = cell.reference
     if evidence.trace.open_call and evidence.outcome.kind in ("raised", "crashed"):
@@ -46,7 +48,8 @@ def reason_to_stop(
     `scout` runs the script on one device for at most so many seconds.
     """
     outcome = evidence.outcome
-    is_in_vain = outcome.kind == "returned" and not (evidence.values or evidence.observations)
+    is_blank = not (evidence.values or evidence.observations or failures.has_predicted(evidence))
+    is_in_vain = outcome.kind == "returned" and is_blank
     if outcome.kind == "hung" and outcome.busy:
         is_in_vain = True
         if allowed := hangs.seconds_for_one_device(cell, outcome):

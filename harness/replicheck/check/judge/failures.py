@@ -166,7 +166,7 @@ def why_unusable(cell: Cell, evidence: Evidence) -> str | None:
             "function under jit, pmap or strategy.run, or record its gradients with "
             "replicheck_probe.record"
         )
-    if not evidence.has_numbers:
+    if not (evidence.has_numbers or (cell.devices > 1 and has_predicted(evidence))):
         if empty := [*trace.empty_records, *evidence.values]:
             return f"captured nothing: all that it recorded is empty ({listed(empty)})"
         if trace.framework == "tf1":
@@ -181,6 +181,11 @@ def why_unusable(cell: Cell, evidence: Evidence) -> str | None:
         )
         return nothing + _what_the_sandbox_stopped(outcome)
     return idle_devices(cell, evidence)
+
+
+def has_predicted(evidence: Evidence) -> bool:
+    """Whether it made a call whose outputs count even if they are empty."""
+    return any(call.method.startswith("predict") and call.phases for call in evidence.trace.calls)
 
 
 def why_cut_short(cell: Cell, evidence: Evidence) -> str | None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from replicheck.check.judge import failures, recorded_values
 from replicheck.check.judge.calls.comparison import CallComparison
@@ -108,6 +109,12 @@ class _ScriptJudge:
             concluded.findings.remove(finding)
             concluded.inconclusive.append(f"{finding.text}, but only through its random numbers")
         concluded.findings = explanation.of_all(concluded.findings)
+        for reason, excused in concluded.excused.items():
+            if proven := explanation.by_moving_rows(excused):
+                concluded.findings.append(proven)
+                concluded.inconclusive.remove(reason)
+        if EXPLAIN in self.controls:
+            concluded.excused = {}
         concluded.caveats = explanation.of_all(concluded.caveats)
         aspects: dict[Aspect, object] = {
             "the steps": concluded.agreeing_calls
@@ -239,6 +246,8 @@ class _ScriptJudge:
             problem := self._why_nothing_agreed(concluded)
         ):
             concluded.inconclusive.append(problem)
+            if concluded.for_the_job and any(c.is_distributed for c in self.evidence.trace.calls):
+                concluded.for_the_job.add(problem)
         if not self.reference.trace.calls or (
             comparison.expected and self.reference.trace.calls[0].is_loop
         ):
@@ -273,6 +282,14 @@ def reason_of(findings: Sequence[Finding]) -> str:
     return "\n".join(lines)
 
 
+def _awaited(concluded: Conclusions) -> Literal["job", "moved rows"] | None:
+    if concluded.findings or not concluded.inconclusive:
+        return None
+    if concluded.for_the_job.issuperset(concluded.inconclusive):
+        return "job"
+    return "moved rows" if concluded.excused else None
+
+
 def _judgement(concluded: Conclusions, agreement: str, compared: tuple[Aspect, ...]) -> Judgement:
     unsaid = concluded.inconclusive if concluded.findings else concluded.inconclusive[1:]
     result = ScriptResult(
@@ -284,6 +301,7 @@ def _judgement(concluded: Conclusions, agreement: str, compared: tuple[Aspect, .
         ),
         not_reached=tuple(dict.fromkeys([*unsaid, *concluded.not_compared])),
         compared=compared,
+        awaits=_awaited(concluded),
         does_not_repeat=concluded.does_not_repeat or None,
     )
     if concluded.findings:

@@ -135,6 +135,12 @@ Step = Annotated[
         metavar="NAME", help="Check only the function of this name as a loop's step. Repeatable."
     ),
 ]
+Ignore = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="GLOB", help="Leave out the script's values that have this name. Repeatable."
+    ),
+]
 Processes = Annotated[
     int | None,
     typer.Option(

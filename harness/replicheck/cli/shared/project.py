@@ -40,6 +40,7 @@ _SCRIPT_FLAGS = (
     "step",
     "network",
     "processes",
+    "ignore",
 )
 # A reference's revision, its path, and its extras and pins.
 _REFERENCE = re.compile(r"([^:]+:(?=\.\.?/))?(.*?)(\[.*|\+[\w.-]+\s*==.*)?", re.DOTALL)

@@ -50,6 +50,7 @@ class Experiment(NamedTuple):
     when: When
     batch: Callable[[Situation, Batch], Optional[Batch]]  # what to run in place of a stored batch
     nudges_weights: bool = False  # flip the last bit of each
+    shifts_weights: bool = False  # move each by about its last bit in half precision
     adjusts_batch_norm: bool = True  # give every replica the same statistics
     lowers_loss_scale: bool = True  # so that one device, whose gradient is larger, stays finite
     fixes_random_numbers: bool = False  # use one number in place of all
@@ -107,6 +108,20 @@ def _shards_moved_by(places: int) -> Callable[[Situation, Batch], Optional[Batch
     return moved
 
 
+def _rows_moved(across_shards: bool) -> Callable[[Situation, Batch], Optional[Batch]]:
+    def moved(now: Situation, batch: Batch) -> Optional[Batch]:
+        if now.devices == 1 or batch.size % now.devices or batch.size < 2 * now.devices:
+            return None
+        shards = np.arange(batch.size).reshape(now.devices, -1)
+        return batch._replace(rows=(shards.T if across_shards else shards[:, ::-1]).ravel())
+
+    return moved
+
+
+def _if_half_precision(now: Situation, batch: Batch) -> Optional[Batch]:
+    return batch if now.call.is_functional and now.call.least_noise else None
+
+
 def _if_random(now: Situation, batch: Batch) -> Optional[Batch]:
     return batch if now.call.has_matched_random_numbers else None
 
@@ -117,6 +132,8 @@ COMPARED = Experiment("compared", When.ALWAYS, _unchanged)
 FURTHER = (
     # How far does rounding alone move the values? The tolerances follow from that.
     Experiment("nudged", When.ON_ONE_DEVICE, _first_two, nudges_weights=True),
+    # In half precision that bit is lost. Which logs are no more than rounding, as a mean may be?
+    Experiment("shifted", When.ON_ONE_DEVICE, _if_half_precision, shifts_weights=True),
     # What does the step give with its real statistics? A gate's other stack may have used those.
     Experiment(
         "own-statistics", When.ON_ONE_DEVICE, _if_statistics_were_fixed, adjusts_batch_norm=False
@@ -137,6 +154,10 @@ FURTHER = (
     # Are the replicas' results combined? If so, it cannot matter which replica has which shard.
     Experiment("whole", When.AFTER_A_FINDING, _shards_moved_by(0)),
     Experiment("rotated", When.AFTER_A_FINDING, _shards_moved_by(1)),
+    # Does it matter which replica has a row? That needs no run on one device. It says nothing of a
+    # step that changes when the rows only move within their shards.
+    Experiment("across-shards", When.AFTER_A_FINDING, _rows_moved(True)),
+    Experiment("within-shards", When.AFTER_A_FINDING, _rows_moved(False)),
     # Does the difference come only from the random numbers?
     Experiment("fixed-random", When.AFTER_A_FINDING, _if_random, fixes_random_numbers=True),
 )

@@ -27,7 +27,7 @@ class Observer:
 
     def keep(self, phase: str, step: int, reading: Reading) -> None:
         for kind, named in reading.items():
-            for name, value in named.items():
+            for name, value in self._script.unignored(named).items():
                 key = Observation(self._call.id, self._experiment.name, phase, step, kind, name)
                 self._script.observations[key] = np.asarray(value)
 

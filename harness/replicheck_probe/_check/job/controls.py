@@ -11,8 +11,7 @@ import time
 import timeit
 from typing import Any
 
-import numpy as np
-
+from replicheck_probe._check import sketch
 from replicheck_probe._check.script.user_code import is_library
 from replicheck_probe._hooks.patching import patch, patch_builtin
 
@@ -24,9 +23,9 @@ _SPEED = 3  # a library may have a timeout, so its clock only runs fast
 _SECONDS_FOR_EACH_LOOK = 61.7
 
 
-def shifted(weight: Any) -> Any:
-    """Moves each number by far more than rounding does, and too little to change a result."""
-    return (weight * (1 + 2.0**-16 * np.cos(1000 * weight.astype(np.float64)))).astype(weight.dtype)
+def shifted(weight: Any, least_noise: float) -> Any:
+    """Moves each number by more than rounding does, and too little to change a result."""
+    return sketch.shifted(weight, max(2.0**-16, 2 * least_noise))
 
 
 def scrambled(weight: Any) -> Any:

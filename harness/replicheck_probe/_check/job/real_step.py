@@ -122,14 +122,15 @@ class RealStep(abc.ABC, Generic[Arguments]):
     def _as_the_control_wants(self, arguments: Arguments) -> Arguments:
         control = self.job.control
         if self._count == 1:
-            weights = self.weights(arguments)
+            weights = self.job.script.unignored(self.weights(arguments))
             self.function.start = fingerprints.sketch_of_weights(weights.values())
             earlier = self.job.process.functions[: self._number]
             if self.has_first_weights and not any(other.trains for other in earlier):
                 named = weights.items()
                 self.function.first_weights = {n: fingerprints.moments(w) for n, w in named}
         if control == controls.REPEAT and self._count == 1:
-            return self.with_weights(arguments, controls.shifted)
+            noise = self.function.least_noise
+            return self.with_weights(arguments, lambda weight: controls.shifted(weight, noise))
         is_kept = self.job.skips and self.function.trains and self._count > _SCRAMBLED_SKIPS
         if control == controls.SCRAMBLED and not is_kept:
             return self.with_weights(arguments, controls.scrambled)
@@ -141,4 +142,5 @@ class RealStep(abc.ABC, Generic[Arguments]):
         return self.try_out(arguments) if is_new else self.skip(arguments)
 
     def _sketch(self, arguments: Arguments, result: Any) -> List[float]:
-        return fingerprints.sketch_of_weights(self.weights(arguments, result).values())
+        weights = self.job.script.unignored(self.weights(arguments, result))
+        return fingerprints.sketch_of_weights(weights.values())

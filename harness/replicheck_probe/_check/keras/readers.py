@@ -21,15 +21,17 @@ def read_updates(state: ModelState) -> Named:
     }
 
 
-def read_state(state: ModelState) -> Named:
+def read_state(state: ModelState) -> Reading:
     """Reads how far the other weights have moved since the start, on the first and last replica."""
-    moved = {}
+    moved, means = {}, {}
     for name, weight in state.weights.items():
         if not weight.trainable:
             start, copies = state.at_start(name), variables.read_first_and_last(weight)
             if not all(np.array_equal(copy, start) for copy in copies):
                 moved[name] = np.concatenate([sketch_of_change(copy, start) for copy in copies])
-    return moved
+            if not np.array_equal(*copies):
+                means[name] = np.tile(sketch_of_change(variables.read_mean(weight), start), 2)
+    return {Kind.STATE: moved, Kind.REPLICA_MEAN: means}
 
 
 def read_copies(variable: Any) -> Any:

@@ -61,6 +61,11 @@ def read_first_and_last(variable: Any) -> List[Any]:
     return [read(variable)] * 2
 
 
+def read_mean(variable: Any) -> Any:
+    """Returns the mean of a mirrored variable's copies."""
+    return np.mean([_as_array(copy.value()) for copy in _copies(in_backend(variable))], 0)
+
+
 def in_backend(variable: Any) -> Any:
     """Returns the TensorFlow variable or the JAX array that a Keras 3 variable wraps."""
     # Asking a mirrored variable for an attribute that it lacks enters its strategy.

@@ -106,7 +106,7 @@ class WatchedModel:
             Kind.GRADIENT: self.take_gradients(),
             Kind.UPDATE: readers.read_updates(self.state),
             Kind.SLOTS: readers.sketches(variables.slots_of(self.parts.optimizers)),
-            Kind.STATE: readers.read_state(self.state),
+            **readers.read_state(self.state),
             Kind.LEARNING_RATE: readers.read_values(self._rates_now),
         }
 

@@ -17,6 +17,7 @@ class ScriptRequest(NamedTuple):
     counts: List[int]  # of devices, in all runs of the script
     steps: int
     step_names: List[str]
+    ignore: List[str]  # patterns for the names of values that are left out
     deadline: float
     distribute: bool
     control: Optional[str]  # the name of the control that this run is, if it is one

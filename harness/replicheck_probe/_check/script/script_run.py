@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from fnmatch import fnmatchcase
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from replicheck_probe._check.script import user_code
@@ -48,6 +49,15 @@ class ScriptRun:
         self._errors: List[Tuple[CheckedCall, BaseException]] = []
         self._records: Optional[bool] = None
         self._saving = threading.Lock()
+        self.trace.adjusted.update(
+            f"--ignore: values named {glob} are left out" for glob in request.ignore
+        )
+
+    def unignored(self, named: Dict[str, Any]) -> Dict[str, Any]:
+        """Leaves out the values that --ignore names, by their whole path or by an end of it."""
+        globs = [form for glob in self.request.ignore for form in (glob, f"*/{glob}")]
+        ignored = {name for glob in globs for name in named if fnmatchcase(name, glob)}
+        return {name: named[name] for name in named if name not in ignored} if ignored else named
 
     @property
     def is_internal(self) -> bool:
@@ -176,6 +186,7 @@ class ScriptRun:
     def save_all(self) -> None:
         """Writes the trace, and also the values, which takes longer."""
         if not self.is_over:
+            self.cell.values.arrays = self.unignored(self.cell.values.arrays)
             self.cell.values.save(self.cell.host.path("values.npz"))
             save_observations(self.cell.host.path("observations.npz"), self.observations)
             self.save_trace()

@@ -1,7 +1,7 @@
 """Pairs the calls of two runs of a script, and compares each pair."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from replicheck.check.judge.calls import caveats, replica_faults
@@ -40,12 +40,19 @@ class CallComparison:
     @cached_property
     def phases(self) -> list[ComparedPhase]:
         """Each phase of the calls that ended in both runs."""
-        return [
+        phases = [
             self._compared(own, other, phase)
             for own, other in self._pairs
             if own.has_ended and other.has_ended and (own.phases or not own.is_loop)
             for phase in own.phases or [own.method]
             if phase in other.phases or not own.phases
+        ]
+        sums = {name for phase in phases for name in phase.partial_sums}
+        return [
+            replace(phase, uses_partial_sums=True)
+            if sums.intersection(phase.comparison.actual.names("state")) - {*phase.partial_sums}
+            else phase
+            for phase in phases
         ]
 
     @cached_property
@@ -98,9 +105,8 @@ class CallComparison:
         kind = FunctionalComparison if own.is_functional else PhaseComparison
         comparison = kind(actual, expected, noise, self.devices, batch_sizes, growth, bool(alone))
         place = CallPlace(self.devices, own, phase)
-        return ComparedPhase(
-            place, comparison, self.against, unlike, parts.left_out, parts.has_gradients
-        )
+        of_replicas = (parts.left_out, parts.has_gradients, parts.partial_sums)
+        return ComparedPhase(place, comparison, self.against, unlike, *of_replicas)
 
     def _random_numbers_differ(self, own: CheckedCall, other: CheckedCall) -> bool:
         if "own" in (own.random_layout, other.random_layout):
@@ -164,7 +170,7 @@ class CallComparison:
                 if call.not_replayed:
                     matters = call.replay_raised or (call.trains and not call.phases)
                     what = "its later batches" if call.phases else "its batch"
-                    (concluded.inconclusive if matters else concluded.not_compared).append(
+                    (concluded.leave_to_the_job if matters else concluded.not_compared.append)(
                         f"{call.title} could not be given {what} {where}: "
                         f"{one_line(call.not_replayed)}"
                     )

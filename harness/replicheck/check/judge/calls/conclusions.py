@@ -30,11 +30,18 @@ class Conclusions:
     agreed: list[str] = field(default_factory=list)
     inconclusive: list[str] = field(default_factory=list)  # any such reason rules out a pass
     not_compared: list[str] = field(default_factory=list)  # these are only listed
+    for_the_job: set[str] = field(default_factory=set)  # the reasons that real steps can settle
+    excused: dict[str, Finding] = field(default_factory=dict)  # by the reason that each has become
     agreeing_calls: list[CheckedCall] = field(default_factory=list)
     does_not_repeat: bool = False  # two runs on one device differ
     other_random_numbers: bool = False  # values differ, where the random numbers do
     unpaired_logs: list[str] = field(default_factory=list)  # that only one of two stacks has
     largest: float = 0.0  # among the differences that were taken for rounding
+
+    def leave_to_the_job(self, reason: str) -> None:
+        """Rules out a pass, unless the job as it is written trains the same weights."""
+        self.inconclusive.append(reason)
+        self.for_the_job.add(reason)
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,8 @@ class ComparedPhase:
     )
     left_out: Sequence[str] = ()  # results that are each replica's own
     has_own_gradients: bool = False
+    partial_sums: Sequence[str] = ()  # variables in which the replicas' parts add up as they should
+    uses_partial_sums: bool = False  # of another step. A replay gives all replicas the first part
 
     def add_to(self, concluded: Conclusions) -> None:
         place, parts = self.place, self.comparison.compared
@@ -71,8 +80,11 @@ class ComparedPhase:
             concluded.inconclusive.append(f"{place.title} {self._why_nothing}")
         elif right := [part for part in right if part.kind not in {p.kind for p in wrong}]:
             self._add_agreement(concluded, right)
+        if self.partial_sums:
+            names = listed(self.partial_sums)
+            concluded.leave_to_the_job(f"in {place.title}, each replica keeps a part of {names}")
         if self.has_own_gradients:
-            concluded.inconclusive.append(
+            concluded.leave_to_the_job(
                 f"{place.title} returns each replica's own gradient, and what combines them was "
                 "not compared; do that in the step, or record the result"
             )
@@ -86,10 +98,15 @@ class ComparedPhase:
         found = [(difference, part) for part in wrong for difference in part.differences]
         for difference, part in sorted(found, key=lambda pair: pair[0].step or 0):
             finding = self.place.of_difference(difference, self.against)
-            if difference.kind not in ("nonfinite", "shape") and (excuse := self._excuse(part)):
+            if self.uses_partial_sums:
+                concluded.leave_to_the_job(
+                    f"{self.place.title} cannot be replayed: each replica has its own part of a sum"
+                )
+            elif difference.kind not in ("nonfinite", "shape") and (excuse := self._excuse(part)):
                 if self.other_random_numbers:
                     concluded.other_random_numbers = True
                 concluded.inconclusive.append(f"{finding.text}, but {excuse}")
+                concluded.excused[concluded.inconclusive[-1]] = finding
             else:
                 concluded.findings.append(finding)
 

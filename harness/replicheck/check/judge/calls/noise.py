@@ -7,7 +7,7 @@ from replicheck.check.judge.calls.series import Pairs
 from replicheck.check.judge.calls.values import PhaseValues
 from replicheck.judge.arrays import distance, finite, norm, relative_error
 from replicheck.judge.tolerance import MeasuredTolerance
-from replicheck.model.trace import ValueKind
+from replicheck.model.trace import Experiment, ValueKind
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,21 @@ class Noise:
                     worst[name] = max(worst.get(name, 0.0), relative_error(pair))
         return worst
 
+    def largest_shift(self, kind: ValueKind, name: str) -> float:
+        """The furthest that a value moves with the weights' last bit in half precision."""
+        steps = (pairs for run in self.runs for pairs in _nudged(run, kind, [name], "shifted"))
+        return max((distance(*pairs[name]) for pairs in steps), default=0.0)
+
     def resolution(self, names: Collection[str]) -> dict[str, float]:
         """The least change that each of these weights can show."""
         return {name: self.runs[0].call.resolution.get(name, 0.0) for name in names}
 
 
-def _nudged(run: PhaseValues, kind: ValueKind, names: Collection[str]) -> list[Pairs]:
+def _nudged(
+    run: PhaseValues, kind: ValueKind, names: Collection[str], experiment: Experiment = "nudged"
+) -> list[Pairs]:
     found: list[Pairs] = []
-    for step, nudged in run.steps(kind, "nudged").items():
+    for step, nudged in run.steps(kind, experiment).items():
         own = run.steps(kind).get(step, {})
         pairs = {
             name: (nudged[name], own[name]) for name in names if name in nudged and name in own

@@ -20,20 +20,25 @@ class Combined:
     actual: PhaseValues
     expected: PhaseValues
     left_out: list[str]
-    has_gradients: bool = False  # that leave the step uncombined
+    has_gradients: bool  # that leave the step uncombined
+    partial_sums: list[str]  # variables to which each replica adds its own part, as for gradients
 
 
 def combined(
     actual: PhaseValues, expected: PhaseValues, devices: int, rtol: float = RTOL
 ) -> Combined:
     sizes, own_sizes = expected.call.result_sizes, actual.call.result_sizes
-    left_out, has_gradients = [], False
+    left_out, has_gradients, partial_sums = [], False, []
     for name in actual.names("replica-mean"):
         kind = next((kind for kind in _KINDS if name in expected.names(kind)), None)
-        if kind is None or (name in actual.names(kind) and own_sizes.get(name) == sizes.get(name)):
+        means = {e: actual.steps("replica-mean", e) for e in get_args(Experiment)}
+        if kind == "state" and name in actual.names(kind):
+            if not _fits(means["compared"], expected.steps(kind), name, devices, rtol):
+                continue  # the replicas have drifted apart, which the comparison will say
+            partial_sums.append(name)
+        elif not kind or (name in actual.names(kind) and own_sizes.get(name) == sizes.get(name)):
             continue  # its parts are rows, which the probe has joined
         has_gradients |= kind == "gradient"
-        means = {e: actual.steps("replica-mean", e) for e in get_args(Experiment)}
         factors = {"SUM": [devices], "MEAN": [1]}.get(actual.call.reductions.get(name, "")) or [
             f for f in (1, devices) if _fits(means["compared"], expected.steps(kind), name, f, rtol)
         ]
@@ -43,8 +48,10 @@ def combined(
             actual = actual.adding(experiment, kind, name, values) if values else actual
         left_out += [] if factors else [name]
     # What the replicas each hold a part of has no place on one device.
-    left_out += [name for name in actual.names("drift") if _differ(own_sizes, sizes, name)]
-    return Combined(actual.without(left_out), expected.without(left_out), left_out, has_gradients)
+    carried = dict.fromkeys([*actual.names("drift"), *actual.names("state") * (devices > 1)])
+    left_out += [name for name in carried if _differ(own_sizes, sizes, name)]
+    actual, expected = actual.without(left_out), expected.without(left_out)
+    return Combined(actual, expected, left_out, has_gradients, partial_sums)
 
 
 def _differ(first: dict[str, int], second: dict[str, int], name: str) -> bool:

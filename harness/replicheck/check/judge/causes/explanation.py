@@ -48,8 +48,16 @@ class Explanation:
         is_replayed = finding.how and _call_in(self.several, finding)
         return bool(is_replayed and self._replays(finding).needs_random_numbers(finding))
 
-    def _explained(self, finding: Finding, has_drift: bool) -> Finding:
-        call, cause = _call_in(self.evidence, finding), self._cause(finding)
+    def by_moving_rows(self, finding: Finding) -> Finding | None:
+        """Proves a difference that has an excuse, if it matters which replica has a row."""
+        is_replayed = _call_in(self.several, finding)
+        if not (change := is_replayed and self._replays(finding).change_across_shards(finding)):
+            return None
+        text = f"{finding.text}; it changes by {change:.1%} when rows move to other replicas"
+        return self._explained(finding.model_copy(update={"text": text}), False, "per-shard")
+
+    def _explained(self, finding: Finding, has_drift: bool, known: Cause | None = None) -> Finding:
+        call, cause = _call_in(self.evidence, finding), known or self._cause(finding)
         if cause == "unknown" and has_drift and finding.kind in _FROM_THE_GRADIENT:
             cause = "not-reduced"
         trace = self.evidence.trace

@@ -8,6 +8,7 @@ shards move round by one replica, which changes nothing if the replicas' results
 from dataclasses import dataclass
 from typing import cast
 
+from replicheck.check.judge.calls.rounding_rules import mostly_rounding
 from replicheck.check.judge.calls.values import PhaseValues
 from replicheck.judge.arrays import (
     Array,
@@ -40,6 +41,18 @@ class Replays:
         )
         return bool(pairs) and relative_error(*pairs) <= _SHARE * min(finding.error or 0, 1)
 
+    def change_across_shards(self, finding: Finding) -> float | None:
+        """How far the values move when rows change their shard, unless their order explains it."""
+        across, within = (
+            self._pairs(finding, self.several, experiment, self.several, "whole")
+            for experiment in ("across-shards", "within-shards")
+        )
+        if not (across and within) or finding.kind == "outputs":
+            return None
+        change = relative_error(*across)
+        least = mostly_rounding(self.several.call.least_noise)
+        return change if change > max(least, relative_error(*within) / _SHARE) else None
+
     def cause(self, finding: Finding, suspected: Cause) -> Cause:
         """Returns the cause. `suspected` is what the step's operations suggest.
 
@@ -57,8 +70,10 @@ class Replays:
         rotated = self._pairs(finding, self.several, "rotated", self.several, "whole")
         # Outputs have a row for each row of the batch, and those move with their shard.
         if finding.kind == "outputs" or relative_error(*rotated) <= small:
-            if is_same:
-                return "per-shard"
+            if is_same:  # a factor may be hidden there, as by clipping
+                across = self._pairs(finding, self.several, "across-shards", self.several, "whole")
+                matters = not across or relative_error(*across) > _SHARE * small
+                return "per-shard" if matters else suspected
             return "scale" if is_factor and suspected == "unknown" else suspected
         return "not-reduced" if is_same or is_factor else "unknown"
 

@@ -40,6 +40,12 @@ class JobComparison:
         runs = (self.real.several, self.real.fewer)
         return all(run.is_whole and len(run.training) == self._trail.together for run in runs)
 
+    @property
+    def shows_the_same_training(self) -> bool:
+        """Whether the weights agreed after every real step, which makes up for no replay."""
+        is_compared = self._trail.has_moved and "trained weights" not in self.concluded.open
+        return is_compared and not self.why_no_pass(needs_results=False)
+
     def why_no_pass(self, needs_results: bool) -> str | None:
         """Says what is lacking for a pass where no step was checked."""
         real, concluded = self.real, self.concluded

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from replicheck.check.judge.job.timeline import TimedReport, Timeline
@@ -12,7 +13,8 @@ _ONE_OR_A_LIST = re.compile(
     rf"\[[\s\[]*{_NUMBER}(?:[\s,\[\]]+{_NUMBER})*[\s\]]*\]|(?<![\w.]){_NUMBER}(?!\.?\d)", re.I
 )
 _CLOCK = re.compile(r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?|\d{4}-\d\d-\d\d|0x[0-9a-f]+")
-# The control `repeat` shows which numbers are times. These save running it for the plain ones.
+# The control `repeat` shows which numbers are times. These save running it for the plain ones,
+# in a job with steps. One with none has only its results, and needs controls anyway.
 _UNIT = re.compile(r"\s*(?:[mnu]?s|secs?|seconds?|mins?|minutes?|hours?|\w*/s(?:ec)?)\b", re.I)
 _LABEL = re.compile(r"(?:time|elapsed|duration|\beta|speed|throughput|per_sec\w*|/s)\W*$", re.I)
 
@@ -49,12 +51,15 @@ class Reported:
 
 def numbers_of(run: Timeline) -> dict[Slot, list[Reported]]:
     found: dict[Slot, list[Reported]] = {}
+    ignored = run.cell.workload.ignored
+    globs = [form for glob in ignored for form in (glob, f"*/{glob}")]
     for timed in run.reports:
         text = _CLOCK.sub("#", timed.report.text)
         wording = re.sub(r"s\b|\s", "", _ONE_OR_A_LIST.sub("#", text))  # "1 device", "2 devices"
         for place, (label, match) in enumerate(_labelled(text)):
-            is_time = _UNIT.match(text, match.end()) or _LABEL.search(label)
-            if not is_time:
+            is_time = run.has_steps and (_UNIT.match(text, match.end()) or _LABEL.search(label))
+            names = (timed.report.where, *_last_words(label).split()[-1:])
+            if not (is_time or any(fnmatchcase(n, glob) for n in names for glob in globs)):
                 slot = Slot(timed.report.where, wording, place)
                 found.setdefault(slot, []).append(Reported(match[0], _last_words(label), timed))
     return found

@@ -178,12 +178,10 @@ class Results:
             return []
         fewer, several = self.pair.fewer, self.pair.several
         again = numbers_of(self.pair.fetch([fewer.as_control("repeat"), self._scrambled_key])[0])
-        found = [d for d in differences if _repeats(d, d.other, again) and self._moves(d.slot)]
+        found = [d for d in differences if _repeats(d, self._other, again) and self._moves(d.slot)]
         if found:
             again = numbers_of(*self.pair.fetch([several.as_control("repeat")]))
-            found = [
-                difference for difference in found if _repeats(difference, difference.own, again)
-            ]
+            found = [difference for difference in found if _repeats(difference, self._own, again)]
         return sorted(found, key=lambda d: (d.own.at.report.calls, d.own.is_whole))
 
     @property
@@ -287,11 +285,12 @@ def sum_up(compared: Sequence[Results], concluded: JobConclusions) -> None:
         concluded.open["reported results"] = line
 
 
-def _repeats(difference: _Difference, reported: Reported, again: Numbers) -> bool:
-    others = again.get(difference.slot, [])
-    if difference.number >= len(others):
-        return False
-    moved = _apart(others[difference.number], reported)
+def _repeats(difference: _Difference, first: Numbers, again: Numbers) -> bool:
+    """Looks at the next reports too, since a number that is only rounding may stay by chance."""
+    start, slot = difference.number, difference.slot
+    pairs = list(zip(first[slot], again.get(slot, []), strict=False))[start : start + 5]
+    moves = [_apart(*pair) for pair in pairs]
+    moved = max(moves[0], float(np.median(moves))) if moves else math.inf
     return moved == 0 or moved * _MARGIN < difference.size
 
 

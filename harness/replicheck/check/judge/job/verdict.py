@@ -59,7 +59,13 @@ def with_job(steps: Judgement, job: JobComparison, strict: bool) -> Judgement:
     is_stopped = bool(concluded.findings or concluded.inconclusive)
     agreed = [f"as written: {'; '.join(concluded.agreed.values())}"] if concluded.agreed else []
     reasons = [steps.reason] * (steps.verdict == "error") + concluded.inconclusive
+    is_settled = before.awaits == "job" and not is_stopped and job.shows_the_same_training
+    if is_settled:
+        before = before.model_copy(update={"not_reached": (steps.reason, *before.not_reached)})
+        steps, reasons = Judgement("passed", f"agrees with the job {job.real.there}"), []
     left_out = (*concluded.open, *(_OF_ANY_JOB if is_stopped else ()))
+    if is_settled:
+        before, left_out = before.model_copy(update={"compared": ()}), ("the steps", *left_out)
     compared = [*concluded.agreed, *(_ASPECTS[f.kind] for f in findings if f.kind in _ASPECTS)]
     result = ScriptResult(
         findings=tuple(findings),

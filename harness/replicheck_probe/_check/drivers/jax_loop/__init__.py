@@ -111,7 +111,8 @@ class JaxLoop(Driver):
             call = JaxCall(function, arguments, keywords)
             key = call.key, self.job and self.job.keras_call
             if key not in function.steps:
-                function.steps[key] = self._examined(call)
+                with sys.modules["jax"].transfer_guard("allow"):
+                    function.steps[key] = self._examined(call)
         except Exception:
             call = None
         step = call and function.steps[key]
@@ -122,9 +123,9 @@ class JaxLoop(Driver):
                 return result
             self._origins.note(result, source)
             return self._scrambled(result)
-        if self.job:
-            return step(call, call.shapes)
-        return step(call, call.shapes, all(own.was_called for own in self._functions))
+        may_be_last = [] if self.job else [all(own.was_called for own in self._functions)]
+        with sys.modules["jax"].transfer_guard("allow"):
+            return step(call, call.shapes, *may_be_last)
 
     def _examined(self, call: JaxCall) -> Any:
         self.script.is_busy = True

@@ -39,6 +39,8 @@ class JaxCall:
         self, function: CompiledFunction, arguments: Any, keywords: Dict[str, Any]
     ) -> None:
         self.function = function
+        # The script's own limit on moves between devices. replicheck lifts it for its own work.
+        self.transfer_guard = sys.modules["jax"].config.jax_transfer_guard_device_to_device
         self._count = len(arguments)
         given = [*enumerate(arguments), *sorted(keywords.items())]
         self._static = [pair for pair in given if function.is_static(pair[0], self._count)]
@@ -54,14 +56,28 @@ class JaxCall:
     def shapes(self) -> Tuple[Tuple[int, ...], ...]:
         return tuple(np.shape(leaf) for leaf in self.leaves)
 
+    def given(self, leaves: Any, with_static: bool = True) -> Tuple[Any, Dict[str, Any]]:
+        """Returns the arguments and the keywords that hold these arrays."""
+        values = _trees().tree_unflatten(self._tree, leaves)
+        dynamic = zip((place for place, _ in self._dynamic), values)
+        given: Dict[Any, Any] = dict([*self._static * with_static, *dynamic])
+        return [given.pop(place) for place in range(self._count) if place in given], given
+
     def with_leaves(self, *leaves: Any) -> Any:
         """Calls the real function."""
-        values = _trees().tree_unflatten(self._tree, leaves)
-        given: Dict[Any, Any] = dict(
-            [*self._static, *zip((place for place, _ in self._dynamic), values)]
-        )
-        arguments = [given.pop(position) for position in range(self._count)]
-        return self.function.real(*arguments, **given)
+        arguments, keywords = self.given(leaves)
+        return self.function.real(*arguments, **keywords)
+
+    def without_arrays(self) -> "JaxCall":
+        """Returns a call of the same shapes that keeps no array alive."""
+        blanks = [np.broadcast_to(False, shape) for shape in self.shapes]
+        return JaxCall(self.function, *self.given(blanks))
+
+    def like(self, function: CompiledFunction, arguments: Any, keywords: Any) -> Any:
+        """Returns the call with these arguments, which lack the static ones, if they fit."""
+        leaves, tree = _trees().tree_flatten([*arguments, *(keywords[k] for k in sorted(keywords))])
+        fits = tree == self._tree and tuple(map(np.shape, leaves)) == self.shapes
+        return JaxCall(function, *self.given(leaves)) if fits else None
 
     def trace(self, leaves: List[Any]) -> Tuple[Program, Any]:
         """Returns the program for such arguments, and the shapes of its results as their nest."""

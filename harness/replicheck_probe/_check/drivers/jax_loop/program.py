@@ -21,7 +21,7 @@ class Node:
         self.dtype = str(getattr(aval, "dtype", ""))
         self.eqns = eqns  # its own equation, and those around it, from the outermost
         self.value: Optional[float] = None  # of a constant that is one number
-        self.is_backward = any("transpose" in str(eqn.source_info.name_stack) for eqn in eqns)
+        self.is_backward = any(map(_is_backward, eqns))
         # If it is a function's argument, or a slice of one: which, and how many axes it has lost.
         self.origin: Optional[Tuple[int, int]] = None
 
@@ -162,6 +162,12 @@ def inner_jaxprs(eqn: Any) -> Iterator[Any]:
         for item in value if isinstance(value, (tuple, list)) else [value]:
             if hasattr(item, "eqns"):
                 yield item
+
+
+def _is_backward(eqn: Any) -> bool:
+    """Whether a gradient made it. A scope of the user's may have the same name."""
+    scopes = eqn.source_info.name_stack.stack
+    return any((type(scope).__name__, scope.name) == ("Transform", "transpose") for scope in scopes)
 
 
 def _own_frames(eqn: Any) -> List[Any]:

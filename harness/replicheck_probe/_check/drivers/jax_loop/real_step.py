@@ -82,7 +82,8 @@ class JaxRealStep(RealStep[JaxCall]):
         return arguments
 
     def run(self, arguments: JaxCall) -> Any:
-        return self._jax.block_until_ready(arguments.with_leaves(*arguments.leaves))
+        with self._jax.transfer_guard_device_to_device(arguments.transfer_guard or "allow"):
+            return self._jax.block_until_ready(arguments.with_leaves(*arguments.leaves))
 
     def try_out(self, arguments: JaxCall) -> Any:
         leaves = arguments.leaves

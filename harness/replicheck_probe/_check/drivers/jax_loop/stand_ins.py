@@ -1,10 +1,14 @@
 """What a script gets from `jit` and its like, so that its calls can be watched."""
 
+import copy
 import functools
+import sys
 import types
 from typing import Any, Callable, Dict
 
-from replicheck_probe._check.drivers.jax_loop.call import CompiledFunction
+import numpy as np
+
+from replicheck_probe._check.drivers.jax_loop.call import CompiledFunction, JaxCall
 
 Handler = Callable[[CompiledFunction, Any, Dict[str, Any]], Any]
 
@@ -24,13 +28,62 @@ class StandIn:
         return self if owner is None else types.MethodType(self, owner)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_function").real, name)
+        found = getattr(object.__getattribute__(self, "_function").real, name)
+        if name not in ("lower", "trace"):
+            return found
+
+        def first_stage(*arguments: Any, **keywords: Any) -> _Stage:
+            stage = found(*arguments, **keywords)
+            return _Stage(stage, JaxCall(self._function, arguments, keywords), self._handler)
+
+        return first_stage
 
     def __reduce__(self) -> Any:
         return _itself, (self._function.real,)
 
     def __deepcopy__(self, memo: Any) -> "StandIn":
         return self
+
+
+class _Stage:
+    """A function on its way through `trace`, `lower` and `compile`, or after the last."""
+
+    def __init__(self, real: Any, example: JaxCall, handler: Handler) -> None:
+        self._real, self._example, self._handler = real, example.without_arrays(), handler
+        self._function = function = copy.copy(example.function)
+        function.steps, function.real = {}, self._run
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(object.__getattribute__(self, "_real"), name)
+        if name not in ("lower", "compile"):
+            return found
+        return lambda *given, **named: _Stage(found(*given, **named), self._example, self._handler)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return type(self._real)
+
+    def __call__(*arguments: Any, **keywords: Any) -> Any:
+        self, arguments = arguments[0], arguments[1:]
+        call = self._example.like(self._function, arguments, keywords)
+        if call is None:
+            return self._real(*arguments, **keywords)  # which says what is wrong with them
+        self._example.function.was_called, jax = True, sys.modules["jax"]
+        shardings = jax.tree_util.tree_leaves(self._real.input_shardings)
+        if len(shardings) == len(call.leaves) and not self._function.is_pmap:
+            call.leaves = [
+                jax.device_put(leaf, sharding) if isinstance(leaf, np.ndarray) else leaf
+                for leaf, sharding in zip(call.leaves, shardings)
+            ]
+        return self._handler(self._function, *call.given(call.leaves))
+
+    def _run(self, *arguments: Any, **keywords: Any) -> Any:
+        """What is compiled cannot be traced, nor take another batch size. Its source can."""
+        call, tracer = JaxCall(self._function, arguments, keywords), sys.modules["jax"].core.Tracer
+        if call.shapes != self._example.shapes or any(isinstance(n, tracer) for n in call.leaves):
+            return self._example.function.real(*arguments, **keywords)
+        arguments, keywords = call.given(call.leaves, with_static=False)
+        return self._real(*arguments, **keywords)
 
 
 def transforming(stand_in: Callable[[CompiledFunction], Any], is_pmap: bool = False) -> Any:

@@ -24,7 +24,7 @@ from replicheck_probe._check.engine.experiments import COMPARED, Batch, Experime
 from replicheck_probe._check.engine.loop import CannotReplay, LoopStep
 from replicheck_probe._check.engine.step import Observer
 from replicheck_probe._check.script.script_run import ScriptRun
-from replicheck_probe._check.sketch import nudged
+from replicheck_probe._check.sketch import nudged, shifted
 from replicheck_probe._check.trace import CheckedCall, Kind, Reading, SourceLine
 from replicheck_probe._frameworks.private.jax import meshes_in_force
 from replicheck_probe._hooks.errors import own_code
@@ -218,6 +218,9 @@ class JaxStep(LoopStep[JaxCall]):
         arrays, kept = self._arrays, self._replayer.batch
         if experiment.nudges_weights:
             arrays = [a if a is None or i in kept else nudged(a) for i, a in enumerate(arrays)]
+        elif experiment.shifts_weights:
+            by = 2 * self.call.least_noise
+            arrays = [a if a is None or i in kept else shifted(a, by) for i, a in enumerate(arrays)]
         if batch.rows is not None:
             arrays = self._replayer.with_rows(arrays, batch.rows)
         return self._replayer.placed(arrays)

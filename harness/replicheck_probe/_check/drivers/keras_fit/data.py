@@ -49,7 +49,8 @@ class Data(NamedTuple):
         if rows is None:
             is_all = len(batches) == len(self.sizes)
             return self if is_all else self.only([batch.number for batch in batches])
-        shapes = self.shapes and [shape and [None, *shape[1:]] for shape in self.shapes]
+        # A step may read a batch size that the dataset declares.
+        shapes = self.shapes and [s and [s[0] and len(rows), *s[1:]] for s in self.shapes]
         content = [nests.take(self.content[0], rows)]
         return self._replace(content=content, sizes=[len(rows)], shapes=shapes)
 

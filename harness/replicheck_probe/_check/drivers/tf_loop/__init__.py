@@ -40,6 +40,7 @@ class TensorFlowLoop(Driver):
         self._holders: Any = weakref.WeakSet()  # the Python functions that call a step
         self._around: List[Any] = []  # those that are running
         self._uncalled: Any = weakref.WeakSet()
+        self._with_xla: Any = weakref.WeakSet()  # the user's, on virtual devices
         self._is_tracing = False
         self._unwatched: Optional[CheckedCall] = None
         self._last: Optional[TensorFlowStep] = None
@@ -80,12 +81,28 @@ class TensorFlowLoop(Driver):
 
     def _make_function(self, real: Any, function: Any, *arguments: Any, **keywords: Any) -> None:
         real(function, *arguments, **keywords)
-        if not self.script.is_internal and definition(function.python_function):
-            self._uncalled.add(function)
+        if definition(function.python_function):
+            self._uncalled.update([] if self.script.is_internal else [function])
+            has_xla = keywords.get("jit_compile") or keywords.get("experimental_compile")
+            if has_xla and self.script.cell.request["device_kind"] == "cpu":
+                self._with_xla.add(function)
+
+    def _without_xla(self, function: Any) -> Any:
+        """TensorFlow compiles a replica's update only on GPUs, and raises on virtual devices."""
+        if function not in self._with_xla:
+            return function
+        self._uncalled.discard(function)
+        self.script.trace.adjusted.add("jit_compile inside a step: off, as it needs real GPUs")
+        autograph = sys.modules["tensorflow"].__internal__.autograph
+        return autograph.tf_convert(function.python_function, autograph.control_status_ctx())
 
     def _call_function(self, real: Any, function: Any, *arguments: Any, **keywords: Any) -> Any:
         self._uncalled.discard(function)
-        if self.script.is_internal or not sys.modules["tensorflow"].executing_eagerly():
+        tf = sys.modules["tensorflow"]
+        is_in_step = function in self._with_xla and tf.distribute.has_strategy()
+        if is_in_step and not tf.distribute.in_cross_replica_context():
+            return self._without_xla(function)(*arguments, **keywords)
+        if self.script.is_internal or not tf.executing_eagerly():
             return real(function, *arguments, **keywords)
         if function not in self._holders:
             self._is_tracing = True
@@ -114,7 +131,7 @@ class TensorFlowLoop(Driver):
         kwargs: Any = None,
         options: Any = None,
     ) -> Any:
-        tf = sys.modules["tensorflow"]
+        tf, fn = sys.modules["tensorflow"], self._without_xla(fn)
         if not (self.script.is_internal or self._leaves_script_alone()):
             if tf.executing_eagerly():
                 around = self._around[-1] if self._around else None

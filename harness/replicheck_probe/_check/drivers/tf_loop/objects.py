@@ -1,7 +1,7 @@
 """All that a script has made under a strategy, and that a step may therefore change."""
 
 import weakref
-from typing import Any, List, Optional
+from typing import Any, List, Optional, Set
 
 from replicheck_probe._check.job.variable_step import is_counter
 from replicheck_probe._check.keras import tracking, variables
@@ -42,8 +42,11 @@ class ScriptObjects(ModelParts):
     def _listed_weights(self) -> List[Any]:
         return self._weights
 
-    def collect(self, strategy: Any) -> None:
-        """Looks for what the script has made by now, for this strategy."""
+    def variable_ids(self) -> Set[int]:
+        return set(self._variables)
+
+    def collect(self, strategy: Any, among: Optional[Set[int]] = None) -> None:
+        """Looks for what the script has made by now, for this strategy. `among` limits weights."""
         self.strategy = strategy
         optimizers = list(filter(self._may_use, tracking.created("optimizer")))
         wrapped = [variables.inner(o) for o in optimizers if variables.inner(o) is not o]
@@ -61,7 +64,7 @@ class ScriptObjects(ModelParts):
             of_keras.get(key, variable)
             for key, variable in list(self._variables.items())
             if key not in no_weights and "is_replichecks" not in vars(variable)
-            if variable.distribute_strategy is strategy
+            if variable.distribute_strategy is strategy and (among is None or key in among)
         ]
 
     def counters(self) -> List[Any]:

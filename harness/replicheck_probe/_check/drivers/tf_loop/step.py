@@ -1,7 +1,7 @@
 """One step function of a TensorFlow loop."""
 
 import sys
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Set, Tuple
 
 import numpy as np
 
@@ -40,6 +40,8 @@ class TensorFlowStep(LoopStep[StrategyCall]):
         self._own_size = 0
         self._amounts: List[Tuple[Any, int]] = []  # what one step adds to each counter
         self._at_first_call: Dict[int, Any] = {}  # the counters' values
+        # Those that exist after its first call. A replay comes before the script makes any others.
+        self._variable_ids: Optional[Set[int]] = None
         self._loaded: Tuple[StrategyCall, _Values]
         self._first: Optional[Tuple[StrategyCall, _Values]] = None  # once that step has ended
 
@@ -98,6 +100,7 @@ class TensorFlowStep(LoopStep[StrategyCall]):
             return not np.array_equal(before.get(id(variable), ()), variables.read(variable))
 
         with own_code("looking at a step"):
+            self._variable_ids = objects.variable_ids()
             self._collect(self._loaded[0])
             self._metrics = [m for m in objects.metrics() if any(map(has_changed, m.variables))]
             known = (w for w in objects.weights().values() if w.trainable and id(w) in before)
@@ -190,7 +193,7 @@ class TensorFlowStep(LoopStep[StrategyCall]):
                 self.call.reductions[name] = how
 
     def _collect(self, arguments: StrategyCall) -> None:
-        self.objects.collect(arguments.strategy)
+        self.objects.collect(arguments.strategy, self._variable_ids)
         self.call.is_distributed = arguments.strategy.num_replicas_in_sync == self.script.devices
 
     def _watch(self, *state_ids: str) -> None:
@@ -213,9 +216,10 @@ class TensorFlowStep(LoopStep[StrategyCall]):
                 self.call.result_sizes.setdefault(name, whole.size)
         metrics = variables.by_name((metric.name, metric) for metric in self._metrics)
         reading[Kind.LOGS].update(readers.read_values({n: m.result() for n, m in metrics.items()}))
-        if self.call.trains:
-            return {**reading, **self._watched.read_training()}
-        return {**reading, Kind.STATE: readers.read_state(self._watched.state)}
+        watched = self._watched
+        changes = watched.read_training() if self.call.trains else readers.read_state(watched.state)
+        reading[Kind.REPLICA_MEAN].update(changes[Kind.REPLICA_MEAN])
+        return {**changes, **reading}
 
     def _leaves(self, batch: Batch) -> List[Any]:
         """Returns the stored tensors, with the batch split among this run's replicas."""

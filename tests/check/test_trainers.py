@@ -1,0 +1,97 @@
+"""`check` on trainers as people write them. Each script in trainers/ is a small one of its kind."""
+
+from pathlib import Path
+
+import pytest
+from keras_scripts import agreed, check
+
+pytestmark = pytest.mark.stacks
+slow = pytest.mark.slow
+
+TRAINERS = Path(__file__).parent / "trainers"
+KERAS_2 = "tf2.5-jax0.2.25"
+
+
+def check_trainer(project, command, stack, *flags):
+    name, *arguments = command.split()
+    source = (TRAINERS / f"{name}.py").read_text().replace("optimizers.legacy.", "optimizers.")
+    return check(project, source, "--stack", stack, *flags, "--", *arguments)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("command", "stack"),
+    [
+        ("compiled_ahead_of_time fixed", "jax"),
+        ("transfer_guard_on", "jax"),
+        ("simulators_in_the_state", "jax"),
+        ("logged_mean_of_gradient", "jax"),
+        ("serve_one_row fixed", "jax"),
+        ("plain_jax_on_older_release", "jax0.5.0"),
+        ("linear_decay_over_epoch", "current"),
+        ("accumulate fixed", "current"),
+        ("saves_after_first_step", KERAS_2),
+        ("xla_compiled_update", KERAS_2),
+        ("output_class fixed", KERAS_2),
+    ],
+)
+def test_a_correct_trainer_agrees(project, command, stack):
+    result = check_trainer(project, command, stack)
+    assert result.code == 0, result.stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "stack", "cause", "code"),
+    [
+        ("compiled_ahead_of_time", "jax", "not-reduced", "return w - 0.1"),
+        *(
+            pytest.param(*row, marks=slow)
+            for row in [
+                ("plain_jax_on_older_release forget", "jax0.5.0", "not-reduced", "return w - 0.1"),
+                ("serve_one_row", "jax", "raises", "device_put"),
+                ("sum_hidden_by_clipping", "current", "scale", "combine(g"),
+                ("second_closure", "current", "scale", "reduce_mean"),
+                ("accumulate summed", "current", "unknown", "def apply"),
+                ("divided_by_positives", KERAS_2, "per-shard", "tf.maximum"),
+                ("static_batch_reshape", KERAS_2, "scale", "reduce_mean"),
+                ("output_class", KERAS_2, "unknown", "model.predict"),
+            ]
+        ),
+    ],
+)
+def test_a_fault_has_its_cause_and_its_line(project, command, stack, cause, code):
+    result = check_trainer(project, command, stack)
+    assert result.code == 1, result.stdout
+    first = result.check["findings"][0]
+    assert (first["cause"], code in first["code"]) == (cause, True), result.stdout
+
+
+@slow
+def test_steps_that_cannot_be_replayed_are_settled_by_the_job(project):
+    result = check_trainer(project, "accumulate", "current")
+    assert (result.code, result.check["not_compared"]) == (0, ["the steps"]), result.stdout
+    assert "trained weights" in result.check["compared"]
+
+
+WRONG_LOG = """
+import jax, jax.numpy as jnp, numpy as np
+n = jax.device_count()
+def step(w, x):
+    loss, g = jax.value_and_grad(lambda w: ((x @ w - 1) ** 2).mean())(w)
+    return w - 0.1 * jax.lax.pmean(g, "i"), {"total": jax.lax.psum(loss, "i")}
+step, w = jax.pmap(step, "i"), jnp.zeros([n, 3])
+for x in np.random.default_rng(0).normal(size=[6, n, 8 // n, 3]).astype("float32"):
+    w, logs = step(w, x)
+    print(f"total {logs['total'][0]:.5f}")
+"""
+
+
+@pytest.mark.parametrize(
+    ("glob", "code"),
+    [("tot*", 0), pytest.param("other", 1, marks=slow), pytest.param("*", 3, marks=slow)],
+)
+def test_ignored_values_are_left_out_and_that_is_said(project, glob, code):
+    result = check(project, WRONG_LOG, "--stack", "jax", "--ignore", glob)
+    assert result.code == code, result.stdout
+    assert f"--ignore: values named {glob} are left out" in result.check["adjusted"]
+    assert code or "logs" not in agreed(result)
