@@ -108,3 +108,25 @@ def test_the_users_text_stays_text_in_an_annotation(tmp_path, monkeypatch):
         "::error title=replicheck%3A unknown on 4 devices,file=a%2Cb%3Ac.py,line=3::one%0A::error"
     )
     assert ("\n" in line, "x %25 2" in line) == (False, True)
+
+
+def test_what_follows_from_a_fault_is_listed_under_it():
+    def found(kind, cause, line, located="function", call="a"):
+        place = {"file": "t.py", "line": line, "code": "", "located": located}
+        return Finding(
+            phase="fit", kind=kind, devices=2, text=kind, cause=cause, call=call, **place
+        )
+
+    findings = [
+        found("gradient", "scale", 3, "operation"),
+        *[found("logs", "unknown", 1)] * 80,
+        found("outputs", "scale", 3, "operation", call="b"),
+        found("state", "not-reduced", 1),
+        found("metrics", "scale", 9, "operation"),
+        found("outputs", "unknown", 20, call="b"),
+    ]
+    faults = finding_text.faults_of(findings)
+    counts = [(fault.first.kind, len(fault.effects)) for fault in faults]
+    assert counts == [("gradient", 81), ("state", 0), ("metrics", 0), ("outputs", 0)]
+    assert faults[0].details[-2:] == ["also: logs", "and 78 more follow, which check.json lists"]
+    assert len(list(finding_text.annotations(findings, Path()))) == 4

@@ -144,7 +144,7 @@ def _print_count(count: DeviceCount, result: CheckResult) -> None:
     word, style = _WORDS.get(count.verdict, _OTHERWISE)
     say(stdout, f"\n{count.devices} {result.check.device_kind}  {word}", style)
     findings = [finding for finding in result.check.findings if finding.devices == count.devices]
-    lines = finding_text.with_causes(count.reason.splitlines(), findings)
+    lines = list(finding_text.terminal_lines(findings)) or count.reason.splitlines()
     lines += (f"a known case has this symptom: replicheck show {name}" for name in count.matches)
     lines += (f"agreed: {line}" for line in count.agreed)
     if count.verdict != "passed" and count.log:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from replicheck.check.output.finding_text import explanation
+from replicheck.check.output.finding_text import faults_of
 from replicheck.check.output.notes import caveat_lines
 from replicheck.check.output.plots import Group, Plot
 from replicheck.model.finding import JOB_PHASES, Finding
@@ -23,9 +23,10 @@ def render(check: Check, groups: Sequence[Group]) -> str:
     template = templates_in(Path(__file__).parent).get_template("page.html")
     return template.render(
         check=check,
-        conclusion=conclusion(check),
+        answer=_answer(check),
+        scope=_scope(check),
         caveats=caveat_lines(check.caveats),
-        explanation=explanation,
+        faults=faults_of(check.findings),
         groups=groups,
         counts=[run.devices for run in check.runs if run.devices > 1],
         left=_LEFT,
@@ -38,8 +39,12 @@ def render(check: Check, groups: Sequence[Group]) -> str:
 
 
 def conclusion(check: Check) -> str:
-    """The result, what was compared and what was not, and the size of the largest caveat."""
-    sentences = [_answer(check)]
+    return f"{_answer(check)} {_scope(check)}".strip()
+
+
+def _scope(check: Check) -> str:
+    """What was compared and what was not, and the size of the largest caveat."""
+    sentences = []
     if check.compared:
         sentences.append(f"Compared: {', '.join(check.compared)}.")
     others = ["what is listed as not reached"] if check.not_reached else []
