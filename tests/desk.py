@@ -131,7 +131,8 @@ class Desk:
             (length,) = struct.unpack_from("I", data, 12)
             changed.add(data[16 : 16 + length].rstrip(b"\0").decode())
             data = data[16 + length :]
-        assert not [name for name in changed if not name.startswith(tuple(may_change))]
+        unexpected = [name for name in changed if not name.startswith(tuple(may_change))]
+        assert not unexpected, unexpected
         assert may_change or self.state() == before
 
 

@@ -340,10 +340,11 @@ open("ckpt/junk", "w").write("junk")
     ("source", "code"),
     [
         (RIGHT + ROTATES, 0),
+        (ROTATES + RIGHT, 0),
         (ROTATES + "import jax\njax.grad(lambda w: w * w)(1.0)", 3),
         (ROTATES + "# replicheck_probe\nraise ValueError", 3),
     ],
-    ids=["records", "a loop that is not recognised", "an early error"],
+    ids=["records", "writes before it trains", "a loop that is not recognised", "an early error"],
 )
 def test_protection_does_not_depend_on_what_the_script_does(jax_desk, source, code):
     """Nor on a dataset cache that lies above its files."""
@@ -351,4 +352,4 @@ def test_protection_does_not_depend_on_what_the_script_does(jax_desk, source, co
     jax_desk.env["TFDS_DATA_DIR"] = str(jax_desk.folder)
     result = jax_desk.check(source, "--network")
     assert result.code == code, result.stdout
-    assert "AssertionError" not in result.stdout
+    assert not any("AssertionError" in run["reason"] for run in result.check["runs"])

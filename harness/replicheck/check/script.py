@@ -147,8 +147,7 @@ class Script(Workload):
         if not self.is_module:
             words.append(os.path.dirname(os.path.realpath(self.target)))
         found = {Path(os.path.abspath(word)) for word in words if word and os.path.exists(word)}
-        found = {path for path in found if path.parent != path} | {self.folder}
-        return sorted(path for path in found if found.isdisjoint(path.parents))
+        return [self.folder, *sorted(path for path in found if path.parent != path)]
 
     @property
     def shared_folder(self) -> Path:

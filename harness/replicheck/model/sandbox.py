@@ -11,10 +11,16 @@ from pydantic import BaseModel, Field
 class Access:
     """What a user's script may read, write and reach. A case has no such access."""
 
-    paths: Sequence[Path]  # its working folder, its own, and those that it is given
+    given: Sequence[Path]  # its working folder first, then its own and those that it is given
     dataset_caches: Sequence[Path]
     network: bool = False
     has_sandbox: bool = True
+
+    @property
+    def paths(self) -> list[Path]:
+        """Those of `given` that lie in no other."""
+        found = set(self.given)
+        return sorted(path for path in found if found.isdisjoint(path.parents))
 
 
 class SandboxReport(BaseModel, frozen=True):

@@ -37,8 +37,9 @@ def _in_caches(created: Mapping[Path, Path], access: Access) -> Iterator[tuple[P
 
     A path that the script was given does not count, even if it lies in a cache.
     """
-    caches = {Path(os.path.realpath(cache)) for cache in access.dataset_caches}
-    given = {Path(os.path.realpath(path)) for path in access.paths} - caches
+    working_folder, *others = (Path(os.path.realpath(path)) for path in access.given)
+    caches = {Path(os.path.realpath(cache)) for cache in access.dataset_caches} - {working_folder}
+    given = {working_folder, *others} - caches
     for real, private in created.items():
         nearest = next((path for path in (real, *real.parents) if path in caches | given), None)
         if nearest in caches:

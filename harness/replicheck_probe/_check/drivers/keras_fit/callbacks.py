@@ -85,3 +85,11 @@ def _reaches_outside(kind: type) -> bool:
     return package not in _OWN_PACKAGES and is_library(
         getattr(sys.modules.get(package), "__file__", "")
     )
+
+
+def fill_history(history: Any, given: Dict[str, Any]) -> None:
+    """Repeats the last epoch of a `fit` that was cut short, up to the number that it was given."""
+    first, end = given.get("initial_epoch", 0), given.get("epochs", 1)
+    history.epoch = list(range(first, min(end, first + 100000)))
+    for values in history.history.values():
+        values += values[-1:] * (len(history.epoch) - len(values))

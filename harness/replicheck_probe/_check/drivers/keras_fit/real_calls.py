@@ -36,9 +36,12 @@ class RealCalls:
                     given["callbacks"] = [self._listener(keras_of(model), method), *own]
                 given["verbose"] = 0
         try:
-            return real(model, **given)
+            result = real(model, **given)
         finally:
             job.keras_call = outer
+        if method == "fit" and job.process.shortened_at:
+            callbacks.fill_history(result, given)
+        return result
 
     def _kept(self, given: Any) -> List[Any]:
         kept, dropped = callbacks.split(given)

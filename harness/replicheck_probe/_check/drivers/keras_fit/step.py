@@ -176,10 +176,7 @@ class KerasStep(Step):
         """Stretches a result to the length that the script's later lines expect."""
         method, data = self.call.method, self.data[self.call.method]
         if method == "fit":
-            first, end = self.given.get("initial_epoch", 0), self.given.get("epochs", 1)
-            result.epoch = list(range(first, min(end, first + 100000)))
-            for values in result.history.values():
-                values += values[-1:] * (len(result.epoch) - 1)
+            callbacks.fill_history(result, self.given)
         elif method.startswith("predict"):
             own_size = self.call.phases[method].own_batch_size
             expected = own_size if method == "predict_on_batch" else data.total_rows
