@@ -248,3 +248,19 @@ def test_a_checkpoint_that_the_script_never_loads_is_loaded_on_one_device(projec
     result = check(project, LOOP.replace("CHOSEN", "99") + ORBAX.replace("KEPT", kept))
     assert (result.code, causes(result)) == (code, ["checkpoint"] * code), result.stdout
     assert code or "loading checkpoints" in result.check["compared"]
+
+
+@slow
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import tensorboardX; tensorboardX.SummaryWriter('logs').add_scalar('size', size, 0)",
+        "import wandb; wandb.init(mode='disabled'); wandb.log({'size': size})",
+        "import wandb; wandb.init(mode='offline').log({'size': size})",
+    ],
+    ids=["tensorboardX", "wandb disabled", "wandb offline"],
+)
+def test_what_goes_to_a_tracker_is_compared(project, line):
+    source = f"{LOOP.replace('CHOSEN', '99')}size = float(abs(w).sum())\n{line}"
+    result = check(project, source, "--stack", "jax+wandb==0.32.0+tensorboardX==2.6.5")
+    assert causes(result) == ["reporting"], result.stdout

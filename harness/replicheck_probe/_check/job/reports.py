@@ -38,7 +38,7 @@ class Reports:
         patch(logging.Logger, "callHandlers", self._log)
         after_import("tensorflow", self._for_tensorflow)
         after_import("tensorboardX.writer", self._for_writer)
-        after_import("wandb.sdk.wandb_run", lambda run: patch(run.Run, "log", self._log_of_run))
+        after_import("wandb", lambda wandb: patch(wandb, "init", self._start_wandb))
 
     def add(self, text: str, source: Optional[SourceLine] = None, where: str = "") -> None:
         source = source or (None if where else calling_source())
@@ -126,6 +126,14 @@ class Reports:
 
         patch(module.SummaryWriter, "add_scalar", add_scalar)
 
-    def _log_of_run(self, real: Any, run: Any, data: Any, *arguments: Any, **keywords: Any) -> Any:
-        self.add_values(data if isinstance(data, dict) else {}, "a summary")
-        return real(run, data, *arguments, **keywords)
+    def _start_wandb(self, real: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Each run brings its own `log`, also where it is switched off."""
+
+        def log(real: Any, data: Any, *arguments: Any, **keywords: Any) -> Any:
+            self.add_values(data if isinstance(data, dict) else {}, "a summary")
+            return real(data, *arguments, **keywords)
+
+        run = real(*arguments, **keywords)
+        patch(run, "log", log)
+        patch(sys.modules["wandb"], "log", log)
+        return run
