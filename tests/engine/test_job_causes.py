@@ -169,6 +169,20 @@ def test_a_correct_job_is_not_accused(tmp_path, job):
     assert (judgement.verdict, judgement.result.caveats) == ("passed", ()), judgement
 
 
+@pytest.mark.parametrize("loads", [False, True])
+def test_rows_that_do_not_repeat_are_no_wrong_position(tmp_path, loads):
+    """They are the same in the first two runs by chance."""
+    draws = np.random.default_rng(0)
+
+    def rows(host, start, size):
+        is_later = (host.disk / "state").exists()
+        return draws.permutation(ROWS)[:size] if is_later else np.arange(start, start + size)
+
+    load = SAVING.load if loads else lambda host, saved, size: (PLAIN.weights(host), 0)
+    judgement, _ = check_job(replace(SAVING, rows=rows, load=load), tmp_path)
+    assert (judgement.verdict, "resuming" in judgement.result.compared) == ("passed", loads)
+
+
 def test_correct_processes_agree(tmp_path):
     judgement, _ = check_job(PLAIN, tmp_path, processes=4)
     assert judgement.verdict == "passed", judgement

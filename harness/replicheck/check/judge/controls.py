@@ -31,7 +31,8 @@ def needed(
         found[EXPLAIN] = cell
     elif judgement.result and judgement.result.awaits == "moved rows":
         found |= {AGAIN: cell.reference, EXPLAIN: cell}
-    if failures.may_be_the_strategy(reference):
+    is_empty = failures.has_predicted(reference) and not reference.has_numbers
+    if failures.may_be_the_strategy(reference) or (is_empty and reference.trace.has_strategy):
         found[WITHOUT_STRATEGY] = cell.reference
     if evidence.trace.open_call and evidence.outcome.kind in ("raised", "crashed"):
         found[UNWATCHED] = cell

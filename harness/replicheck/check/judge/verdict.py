@@ -41,6 +41,9 @@ def judge(
     strict: bool = False,
 ) -> Judgement:
     """Compares the cell with the reference. `strict` makes caveats findings."""
+    without = controls.get(WITHOUT_STRATEGY)
+    if without and reference.outcome.kind == "returned" and cell.devices > 1:
+        reference, controls = without, {}  # under a strategy, one device predicts nothing either
     return _ScriptJudge(cell, evidence, reference, controls, strict).judgement()
 
 

@@ -55,6 +55,13 @@ def _mispaired(pair: Pair) -> Finding | None:
     wrong = [a for a, b in pair.steps if a.unpaired == b.unpaired and a.paired != b.paired]
     if not wrong or len(wrong) < _MOST_STEPS * len(pair.steps):
         return None
+    again = pair.control("repeat")
+    for repeated in (
+        Pair(pair.several, again.several, pair.fetch),
+        Pair(pair.fewer, again.fewer, pair.fetch),
+    ):
+        if repeated.same_batches < len(repeated.steps):
+            return None  # threads pair the rows with random numbers anew in each run
     text = (
         f"its arrays have the rows that they have {pair.there}, but an input gets another's label"
     )

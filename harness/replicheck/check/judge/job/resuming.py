@@ -30,7 +30,7 @@ def compare(fresh: Pair, saver: Timeline, concluded: JobConclusions) -> None:
     if failed := endings.failure_of(same) or endings.problem_of(same):
         concluded.open["resuming"] = f"resuming: among its own files ({names}), the job {failed}"
         return
-    if same.has_steps and not _has_resumed(Pair(same, fresh.several, fresh.fetch)):
+    if same.has_steps and not _has_resumed(Pair(same, fresh.several, fresh.fetch), saver):
         concluded.open["resuming"] = f"resuming: the job does not load what it saved ({names})"
         return
     pair = Pair(same, fresh.fetch(keys[1:])[0], fresh.fetch)
@@ -51,13 +51,15 @@ def _named(paths: list[str]) -> str:
     return (paths and os.path.commonpath(paths)) or listed(paths)
 
 
-def _has_resumed(pair: Pair) -> bool:
-    """Whether a run begins otherwise than the first run on the same devices."""
+def _has_resumed(pair: Pair, saver: Timeline) -> bool:
+    """Whether a run begins otherwise than the first run on the same devices.
+
+    Other rows show that only where the weights were never trained, since data need not repeat.
+    """
     is_shorter = pair.several.is_whole and len(pair.several.training) < len(pair.fewer.training)
-    begins_alike = (
-        weights.starts_alike(pair) and pair.same_batches and not schedules.differ(pair, 1)
-    )
-    return is_shorter or not begins_alike
+    has_other_rows = saver.key.mode == "skipping" and _are_apart(pair)
+    begins_alike = weights.starts_alike(pair) and not schedules.differ(pair, 1)
+    return is_shorter or has_other_rows or not begins_alike
 
 
 def _difference(pair: Pair, fresh: Pair, began: str, saved_at: Place) -> Finding | None:
@@ -82,7 +84,7 @@ def _difference(pair: Pair, fresh: Pair, began: str, saved_at: Place) -> Finding
         return finding(
             "checkpoint", f"it has other weights than on {same.devices}: {listed(names)}"
         )
-    if _begin_at_one_row(fresh) and _begin_at_one_row(pair) is False:
+    if _shared_rows(fresh) == 1 and _are_apart(pair) and _begin_alike_again(pair):
         return finding("data-position", f"it goes on with other rows than on {same.devices}")
     if weights.Trail(fresh).together == len(fresh.steps) > 0:
         if schedules.differ(pair, 1):
@@ -92,10 +94,22 @@ def _difference(pair: Pair, fresh: Pair, began: str, saved_at: Place) -> Finding
     return None
 
 
-def _begin_at_one_row(pair: Pair) -> bool | None:
-    """Whether the smaller first batch is a part of the larger, or None if that is not known."""
+def _shared_rows(pair: Pair) -> float | None:
+    """The share of the smaller first batch that is in the larger, if that is known."""
     own, other = (step.rows for step in pair.steps[0]) if pair.steps else (None, None)
-    if own is None or other is None or not (own.size and other.size):
+    if own is None or other is None:
         return None
     smaller, larger = sorted((set(rows.tolist()) - {BLANK} for rows in (own, other)), key=len)
-    return smaller <= larger
+    return len(smaller & larger) / len(smaller) if smaller else None
+
+
+def _are_apart(pair: Pair) -> bool:
+    shared = _shared_rows(pair)
+    return shared is not None and shared <= 0.5
+
+
+def _begin_alike_again(pair: Pair) -> bool:
+    """Threads that augment the data may give it other random numbers in each run."""
+    runs = (pair.several, pair.fewer)
+    again = pair.fetch([run.key._replace(most_calls=_CALLS - 1) for run in runs])
+    return all(Pair(a, b, pair.fetch).same_batches for a, b in zip(runs, again, strict=True))
