@@ -64,12 +64,12 @@ class JobRuns:
     def add_to(self, cell: Cell, steps: Judgement) -> Judgement:
         """Returns the verdict on a cell's steps and its job together."""
         job = self._compare(cell.devices, 1)
-        concluded, is_most = job.concluded, cell.devices == max(self._cells)
+        concluded = job.concluded
         is_open = "resuming" in concluded.open and not (
             concluded.findings or concluded.inconclusive
         )
         has_files = job.saver.processes[0].has_known_format
-        if is_open and is_most and has_files and not self._script.tries_checkpoints:
+        if is_open and has_files and not self._script.tries_checkpoints:
             loading.compare(job.real, self._loads(cell), concluded)
         return self._with_cases(job, verdict.with_job(steps, job, self._script.options.strict))
 
@@ -102,7 +102,8 @@ class JobRuns:
         return [run.evidence for key, run in self._runs.items() if key.devices == devices]
 
     def _compare(self, devices: int, fewer: int) -> JobComparison:
-        self.comparisons[devices] = JobComparison(devices, fewer, self._fetch)
+        resumes = devices == max(self._cells)
+        self.comparisons[devices] = JobComparison(devices, fewer, self._fetch, resumes)
         return self.comparisons[devices]
 
     def _loads(self, cell: Cell) -> list[loading.Loads]:
@@ -148,7 +149,7 @@ class JobRuns:
     def _cell_of(self, key: RunKey) -> Cell:
         saver = key.saved_by or key
         # Only the sandbox on Linux tells which files a script has written.
-        keeps_files = key.saved_by or (key.devices > 1 and sys.platform == "linux")
+        keeps_files = key.saved_by or (key.devices == max(self._cells) and sys.platform == "linux")
         script = replace(
             self._script,
             devices=key.devices,

@@ -13,7 +13,7 @@ from replicheck.check.judge.job.timeline import JobMode, RunKey
 
 
 class JobComparison:
-    def __init__(self, devices: int, fewer: int, fetch: Fetch) -> None:
+    def __init__(self, devices: int, fewer: int, fetch: Fetch, resumes: bool = True) -> None:
         self._counts, self._fetch = (devices, fewer), fetch
         self.concluded = concluded = JobConclusions()
         self.real = real = self._pair("real")
@@ -30,7 +30,7 @@ class JobComparison:
                 lambda: self._results[0].add_to(concluded),
                 self._compare_without_training,
                 lambda: sum_up(self._results, concluded),
-                lambda: resuming.compare(real, self.saver, concluded),
+                lambda: resuming.compare(real, self.saver, concluded) if resumes else None,
             )
             endings.compare_processes(real, concluded)
 
