@@ -227,7 +227,7 @@ for batch in strategy.experimental_distribute_dataset(tf.data.Dataset.from_tenso
 
 @stacks
 @slow
-def test_tensorflow_1_is_stopped_before_it_trains(user):
+def test_tensorflow_1_with_no_towers_is_no_pass(user):
     old = """
         import keras, numpy as np
         model = keras.models.Sequential([keras.layers.Dense(1, input_shape=[2])])
@@ -237,7 +237,7 @@ def test_tensorflow_1_is_stopped_before_it_trains(user):
     script = write(user, "old.py", old)
     result = user.stored("check", script, "--stack", "tf1.8-keras2.2.0", "--devices", "2")
     assert result.code == 3
-    assert "TensorFlow 2" in reason(result, 2)
+    assert "never used its devices" in reason(result, 2)
     assert not (user.folder / "log.csv").exists()
 
 

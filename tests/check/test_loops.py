@@ -145,13 +145,14 @@ def test_a_step_with_no_gradient_is_named_by_a_flag(project):
     [
         (BY_HAND.replace("while True", "if True"), ["--step", "nudg"], 3, "functions (other, nudge); name one"),
         (TWO_HALVES.replace("np.asarray", ""), [], 1, "step 1: raised ValueError: Sharding"),
-        (TWO_HALVES, [], 3, "returns each replica's own gradient"),
+        (TWO_HALVES, [], 1, "from training step 1, the weights are not those on one device"),
+        (TWO_HALVES.replace("sum(0)", "mean(0) / 10"), [], 0, "Not compared: the steps"),
         ("jax.pmap(lambda x: x * 2)(batch()); gradient(w[0], batch()[0])", [], 3, "trains outside any step"),
-        ("jax.pmap(lambda x: x * 2)(batch()); jax.pmap(gradient).lower(w, batch()).compile()(w, batch())", [], 3, "trains outside any step"),
+        ("jax.pmap(lambda x: x * 2)(batch()); jax.pmap(gradient).lower(w, batch()).compile()(w, batch())", [], 3, "returns each replica's own gradient"),
         (DONATED, [], 0, "agreed: step()"),
         ("step = jax.jit(gradient)\nwhile True: step(w[0], batch()[0])", [], 3, "never used its devices"),
     ],
-    ids=["misspelt", "fails later", "combined outside", "eager", "compiled ahead", "donated", "on one device"],
+    ids=["misspelt", "fails later", "summed outside", "averaged outside", "eager", "compiled ahead", "donated", "on one device"],
 )  # fmt: skip
 def test_steps_of_unusual_shapes(project, source, flags, code, words):
     result = on_jax(project, SETUP + source, *flags)
