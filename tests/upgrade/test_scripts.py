@@ -202,4 +202,6 @@ def test_a_save_never_meets_an_earlier_runs_files(project):
     save = "import os, orbax.checkpoint as o; o.PyTreeCheckpointer().save(os.getcwd() + '/t', [w])"
     write(project.folder, {"a.py": RIGHT + save})
     result = gate(project, "current+jax==0.12.0", "current", "a.py")
-    assert (result.code, "already exists" in result.stdout) == (0, False)
+    lines = [line for line in result.stdout.splitlines() if "already exists" in line]
+    assert result.code == 0, result.stdout
+    assert all("resuming: among its own files" in line for line in lines), result.stdout

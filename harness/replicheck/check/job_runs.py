@@ -88,7 +88,8 @@ class JobRuns:
 
     def folder_of(self, key: RunKey) -> Path:
         saver = f"from-{key.saved_by.devices}-{key.saved_by.mode}" if key.saved_by else ""
-        words = ("job", key.mode, key.control, str(key.most_calls or ""), saver)
+        patient = "patient" * key.is_patient
+        words = ("job", key.mode, patient, key.control, str(key.most_calls or ""), saver)
         return self._session.store.cell_folder(self._cells[key.devices]) / "-".join(
             filter(None, words)
         )
@@ -157,6 +158,7 @@ class JobRuns:
             job=key.mode,
             control=key.control,
             most_calls=key.most_calls,
+            is_patient=key.is_patient,
             saves=f"saved-{self._script.stack}-{saver.devices}-{saver.mode}"
             if keeps_files
             else None,

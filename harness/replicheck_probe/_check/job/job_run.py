@@ -157,7 +157,8 @@ class JobRun:
                 self._end("stopped")
             if self.script.processes > 1 and self._waits_in_vain(wall - busy_at[1]):
                 self._end("left-behind")
-            if not self.script.is_busy and cpu - (self._last_work or cpu) > limit:
+            may_stall = not (self.script.is_busy or self.script.request.is_patient)
+            if may_stall and cpu - (self._last_work or cpu) > limit:
                 self._end("stalled")
             if wall - saved_at > _SAVE_EVERY:  # it may hang or crash
                 self.process.position = main_thread_source()

@@ -68,6 +68,8 @@ class JobComparison:
 
     def _pair(self, mode: JobMode) -> Pair:
         several, fewer = self._fetch([RunKey(count, mode) for count in self._counts])
+        if endings.has_stalled_alone(several, fewer):
+            (several,) = self._fetch([several.key._replace(is_patient=True)])
         return Pair(several, fewer, self._fetch)
 
     def _until_a_finding(self, *stages: Callable[[], None]) -> None:

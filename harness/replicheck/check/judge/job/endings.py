@@ -39,12 +39,12 @@ def compare(pair: Pair, concluded: JobConclusions) -> bool:
         _add_failure(pair, failed, concluded)
     elif failed := failure_of(fewer):
         concluded.open["the end of the job"] = f"the end of the job, which {pair.there} {failed}"
-    elif _has_stalled(several) and not _has_stalled(fewer) and gets_past(fewer, several):
-        concluded.inconclusive.append(
-            f"the job computed for a tenth of --deadline at {_position(several)}, and "
-            f"{pair.there} it went on, so it may hang there; raise --deadline"
-        )
     return not (concluded.findings or concluded.inconclusive)
+
+
+def has_stalled_alone(several: Timeline, fewer: Timeline) -> bool:
+    """Whether it was ended for long work where the other went on. That may be a hang."""
+    return _has_stalled(several) and not _has_stalled(fewer) and gets_past(fewer, several)
 
 
 def gets_past(run: Timeline, failed: Timeline) -> bool:
@@ -167,8 +167,3 @@ def _failed_rank(run: Timeline) -> int:
 
 def _has_stalled(run: Timeline) -> bool:
     return any(process.ending == "stalled" for process in run.processes)
-
-
-def _position(run: Timeline) -> str:
-    source = run.processes[_failed_rank(run)].position
-    return f"{os.path.basename(source.file)}:{source.line}" if source else "a library"

@@ -28,6 +28,7 @@ class RunKey(NamedTuple):
     control: JobControl | None = None
     most_calls: int | None = None  # of steps, in place of the usual budget
     saved_by: "RunKey | None" = None  # the run whose files it resumes from
+    is_patient: bool = False  # it may compute until its deadline with no step
 
 
 @dataclass(frozen=True)
