@@ -54,7 +54,8 @@ class Explanation:
         if not (change := is_replayed and self._replays(finding).change_across_shards(finding)):
             return None
         text = f"{finding.text}; it changes by {change:.1%} when rows move to other replicas"
-        return self._explained(finding.model_copy(update={"text": text}), False, "per-shard")
+        cause: Cause = "per-shard" if self._replays(finding).is_combined(finding) else "not-reduced"
+        return self._explained(finding.model_copy(update={"text": text}), False, cause)
 
     def _explained(self, finding: Finding, has_drift: bool, known: Cause | None = None) -> Finding:
         call, cause = _call_in(self.evidence, finding), known or self._cause(finding)

@@ -53,6 +53,13 @@ class Replays:
         least = mostly_rounding(self.several.call.least_noise)
         return change if change > max(least, relative_error(*within) / _SHARE) else None
 
+    def is_combined(self, finding: Finding) -> bool:
+        """Whether the values stay when whole shards change their replicas."""
+        rotated = self._pairs(finding, self.several, "rotated", self.several, "whole")
+        return not rotated or relative_error(*rotated) <= mostly_rounding(
+            self.several.call.least_noise
+        )
+
     def cause(self, finding: Finding, suspected: Cause) -> Cause:
         """Returns the cause. `suspected` is what the step's operations suggest.
 
