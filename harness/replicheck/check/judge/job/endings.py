@@ -103,9 +103,8 @@ def _add_failure(pair: Pair, failed: str, concluded: JobConclusions) -> None:
         line = f"what follows {where}, where the job {pair.there} also {failed}"
         concluded.open["the end of the job"] = line
     elif several.processes[0].shortened_at and several.evidence.outcome.kind == "raised":
-        # The runs that checked the steps cut `fit` alike on all devices, and got past that line.
-        where = several.evidence.trace.raised_at
-        concluded.open["the end of the job"] = f"what follows {where}, after a fit that was cut"
+        # The cut may be to blame, but so may a later epoch, which no other run has reached.
+        concluded.inconclusive.append(f"{said}, but a fit was cut short; give it fewer epochs")
     elif not gets_past(fewer, several):
         concluded.inconclusive.append(f"{said}, and {pair.there} it did not get past that place")
     elif pair.skips and failures.is_own_test(several.evidence):
