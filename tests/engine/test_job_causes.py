@@ -1,5 +1,6 @@
 """The real engine and the real judge compare a whole job, in a framework of plain NumPy."""
 
+import base64
 import pickle
 from dataclasses import dataclass, replace
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 from numpy_job import Call, check_job
 
-from replicheck_probe._check.job import job_run
+from replicheck_probe._check.job import fingerprints, job_run
 
 ROWS, HELD_OUT = 96, 21
 DATA = np.random.default_rng(0).normal(size=[ROWS + HELD_OUT, 6]).astype("float32")
@@ -227,3 +228,18 @@ def test_a_difference_that_may_be_meant_is_a_caveat(tmp_path, job, cause, strict
 def test_a_fault_in_the_batch_needs_no_control(tmp_path):
     _, runs = check_job(FAULTS[1][1], tmp_path)
     assert [(run.mode, run.control) for run in runs] == [("real", None)] * 2
+
+
+def test_a_mask_of_ones_beside_the_tokens_does_not_make_the_rows_blank():
+    tokens = np.arange(24).reshape(4, 6)
+    rows = fingerprints.of_batch([np.ones_like(tokens), tokens]).rows
+    assert len(set(np.frombuffer(base64.b64decode(rows), "<u4").tolist()) - {0}) == 4
+
+
+def test_a_warm_up_that_one_run_was_ended_in_is_no_larger_rate(tmp_path):
+    def fails_on_one(host, w, epoch):
+        return w.reshape(4 if host.devices == 1 else 1, -1).ravel()
+
+    job = Job(rate=lambda host, step, size: 0.005 * step, between=fails_on_one)
+    result = check_job(job, tmp_path)[0].result
+    assert ("learning rates" in result.compared, result.caveats) == (True, ())

@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from desk import ran_to_its_end
+from replicheck.check.script_options import ScriptOptions
 from replicheck.execute.sandbox.events import Log
 from samples import RIGHT
 
@@ -170,3 +171,12 @@ def test_runs_that_want_one_port_take_turns(jax_desk):
     result = jax_desk.check(SERVES + RIGHT, "--devices", "4", arguments=[port])
     assert result.code == 0, result.stdout
     ran_to_its_end(result)
+
+
+@pytest.mark.parametrize(
+    ("options", "mode"),
+    [({}, "offline"), ({"network": True}, None), ({"env": ["WANDB_MODE=disabled"]}, "disabled")],
+)
+def test_wandb_is_offline_where_there_is_no_network(monkeypatch, options, mode):
+    monkeypatch.delenv("WANDB_MODE", raising=False)
+    assert ScriptOptions(**options).variables().get("WANDB_MODE") == mode

@@ -75,6 +75,7 @@ def test_nor_does_a_run_of_cases_and_it_can_be_resumed(project):
         ("https://host/x?a=1&access_token=abc", "https://host/x?a=1&access_token=***"),
         ("--env=PGPASSWORD=abc --env A=b", "--env=PGPASSWORD --env A=b"),
         ("--env AWS_SECRET_ACCESS_KEY=abc", "--env AWS_SECRET_ACCESS_KEY"),
+        ("--num_key_value_heads=2", "--num_key_value_heads=2"),
         *(
             (same, same)
             for same in ("--key_dim 64", "--max_tokens=9", "--tokenizer bert", "--token_file t")

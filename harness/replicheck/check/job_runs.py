@@ -22,6 +22,8 @@ from replicheck.run.session import Session
 # Takes the runs, and the number of processes in the largest.
 SideBySide = Callable[[Mapping[str, Callable[[], Evidence]], int], dict[str, Evidence]]
 
+_WITHOUT_A_SANDBOX = "with --no-sandbox, each run would find the files of the one before"
+
 
 class JobRuns:
     def __init__(
@@ -31,17 +33,14 @@ class JobRuns:
         self._cells = {cell.devices: cell for cell in cells}
         self._runs: dict[RunKey, Timeline] = {}
         self.is_cluster = script.wants_cluster
+        self.why_impossible = _WITHOUT_A_SANDBOX if script.options.no_sandbox else None
         self.comparisons: dict[int, JobComparison] = {}
 
     def note_steps(self, evidence: Evidence) -> None:
-        """Learns from a run that checked steps whether the job has several processes."""
+        """Learns from a run that checked steps whether the job can run, and as a cluster."""
         self.is_cluster |= evidence.trace.joins_cluster and self._script.options.processes != 1
-
-    @property
-    def why_impossible(self) -> str | None:
-        if self._script.options.no_sandbox:
-            return "with --no-sandbox, each run would find the files of the one before"
-        return None
+        if any(call.miscounts_devices for call in evidence.trace.calls):
+            self.why_impossible = "its mesh fits no smaller number of devices"
 
     def start(self, counts: Sequence[int]) -> list[Timeline]:
         """Makes the real runs on these device counts, side by side."""

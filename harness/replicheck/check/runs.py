@@ -58,13 +58,9 @@ class _ScriptRuns:
         self._progress, self._stop = session.progress, session.stop
         script, is_gate = cells[0].workload, self._store.read().kind == "gate"
         assert isinstance(script, Script)
-        self._script = replace(script, stack=cells[0].stack.name, tries_checkpoints=is_gate)
-        self._cells = [self._as(cell) for cell in sorted(cells, key=lambda cell: -cell.devices)]
-        self._reference = self._as(*references(self._cells))
-        self._jobs = 1
-        by_count = (self._reference, *self._cells)
-        self._job = JobRuns(session, self._script, by_count, self._side_by_side)
         self._is_compared_between_stacks = self._store.read().kind != "check"
+        self._jobs = 1
+        self._use(replace(script, stack=cells[0].stack.name, tries_checkpoints=is_gate), cells)
 
     def records(self) -> Iterator[CellRecord]:
         """Executes all the cells, and then judges them."""
@@ -78,7 +74,10 @@ class _ScriptRuns:
         if why := self._why_job_alone(first, evidence[first.id]):
             yield from self._judge_job_alone(why, evidence)
             return
-        if reason := controls.reason_to_stop(first, evidence[first.id], self._scout):
+        reason = controls.reason_to_stop(first, evidence[first.id], self._scout)
+        if evidence[first.id].trace.failed_import and not self._is_compared_between_stacks:
+            reason = f"the script {failures.own_failure(first, evidence[first.id])}"
+        if reason:
             self._store.update(reference, {"reason": reason})
             yield from (self._store.update(cell, {"reason": reason}) for cell in cells)
             return
@@ -92,10 +91,18 @@ class _ScriptRuns:
         if why := self._why_job_alone(reference, alone) or self._why_not_on_one(evidence):
             yield from self._judge_job_alone(why, evidence)
             return
-        for cell in cells:
+        yield from self._shrink_mesh(evidence)
+        for cell in self._cells:
             if hangs.needs_more_time(evidence[cell.id], evidence[reference.id]):
                 evidence[cell.id] = self._execute(self._as(cell, is_patient=True))
         yield from self._judge(evidence)
+
+    def _use(self, script: Script, cells: Sequence[Cell]) -> None:
+        self._script = script
+        self._cells = [self._as(cell) for cell in sorted(cells, key=lambda cell: -cell.devices)]
+        self._reference = self._as(*references(self._cells))
+        by_count = (self._reference, *self._cells)
+        self._job = JobRuns(self._session, script, by_count, self._side_by_side)
 
     def _as(self, cell: Cell, **changes: Any) -> Cell:
         """Returns the cell with these changes to its script."""
@@ -127,6 +134,28 @@ class _ScriptRuns:
             if failed and is_open and not alone.trace.ended_calls
             else None
         )
+
+    def _shrink_mesh(self, evidence: dict[str, Evidence]) -> Iterator[CellRecord]:
+        """Gets a run on one device for a mesh of fixed shape, and skips the counts between."""
+        (most, *others), reference = self._cells, self._reference
+        is_fixed = controls.may_need_its_mesh(evidence[most.id], evidence[reference.id])
+        if not is_fixed or self._is_compared_between_stacks:
+            return
+        alone = self._run_control(controls.SHRUNK_MESH, reference, needs_its_mesh=True)
+        if failures.own_failure(reference, alone) or not alone.trace.ended_calls:
+            return
+        for cell in (cell for cell in others if cell.devices > 1):
+            failed = failures.own_failure(cell, evidence[cell.id])
+            reason = f"needs {most.devices} devices; on {cell.devices}, the script {failed}"
+            yield self._record(cell, Judgement("skipped", reason), evidence[cell.id])
+        ones = [cell for cell in others if cell.devices == 1]
+        folder = self._store.cell_folder(reference)
+        for cell in (*ones, reference):
+            own = self._store.cell_folder(cell)
+            shutil.copytree(folder / controls.SHRUNK_MESH, own, dirs_exist_ok=True)
+            evidence[cell.id] = alone
+        self._use(replace(self._script, needs_its_mesh=True), [most, *ones])
+        self._job.note_steps(alone)
 
     def _scout(self, seconds: float) -> Evidence:
         script = self._script
@@ -170,8 +199,9 @@ class _ScriptRuns:
             is_first = cell.devices == max(script.counts)
             asked = controls.needed(cell, evidence[cell.id], alone, first[cell.id], is_first)
             needed = {**asked, **needed}  # each control is run once, for the most devices
+        control = partial(self._run_control, suspects=controls.suspects(first.values()))
         results = self._side_by_side(
-            {name: partial(self._run_control, name, cell) for name, cell in sorted(needed.items())}
+            {name: partial(control, name, cell) for name, cell in sorted(needed.items())}
         )
         steps = {}
         for cell in reversed(self._cells):

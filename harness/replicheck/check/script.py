@@ -47,9 +47,11 @@ class Script(Workload):
     known_cases: Sequence[Case] = ()  # to which a finding may point
     notebook: Sequence[CodeCell] = ()
     control: str | None = None  # one of those in judge/controls.py
+    suspects: Mapping[str, Sequence[int]] | None = None  # by call: the steps that it explains
     stack: str = ""  # the name of the one that this run is on
     tries_checkpoints: bool = False  # after its end, it loads what it saved on the first stack
     is_patient: bool = False  # it may compute until its deadline with no call to check
+    needs_its_mesh: bool = False  # so the run on one device is shown the most devices
     devices: int = 1  # of this run
     ranks: int = 1
     job: JobMode | None = None  # set in the job as written, which checks no step
@@ -102,7 +104,9 @@ class Script(Workload):
             "deadline": self.options.deadline,
             "distribute": self.options.distribute,
             "control": self.control,
+            "suspects": self.suspects,
             "is_patient": self.is_patient,
+            "needs_its_mesh": self.needs_its_mesh,
             "stack": self.stack,
             "tries_checkpoints": self.tries_checkpoints and not (self.control or self.job),
             "notebook": [asdict(cell) for cell in self.notebook],

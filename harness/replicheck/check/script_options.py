@@ -51,6 +51,8 @@ class ScriptOptions:
     def variables(self) -> dict[str, str]:
         """The environment variables of `--env`, and the few that a script always inherits."""
         variables = {name: text for name, text in os.environ.items() if _INHERITED.fullmatch(name)}
+        if not (self.network or self.no_sandbox):  # it would wait for its server, and then raise
+            variables.setdefault("WANDB_MODE", "offline")
         return variables | parse_variables(self.env)
 
     @property

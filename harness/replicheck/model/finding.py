@@ -82,6 +82,9 @@ class Finding(BaseModel, frozen=True):
     line: int | None = None
     function: str | None = None
     code: str | None = Field(None, description="The text of that line.")
+    callers: tuple[str, ...] | None = Field(
+        None, description="The user's lines inside the step that led to that one, nearest first."
+    )
     located: Located | None = Field(
         None,
         description="What the line is: the operation at which the runs part, the function that "

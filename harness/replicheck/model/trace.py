@@ -80,6 +80,7 @@ class SourceLine(Record, frozen=True):
     line: int
     function: str
     code: str
+    callers: tuple[str, ...] = ()  # of an operation: the user's lines that led to it, nearest first
 
 
 class Op(Record, frozen=True):
@@ -152,6 +153,7 @@ class CheckedCall(Record, frozen=True):
     is_distributed: bool = False
     is_functional: bool = False  # all that it does is in its results, as in JAX
     has_unsplit_batch: bool = False  # every replica was given the same tensors
+    miscounts_devices: bool = False  # it combines by hand, and was shown more devices than it has
     has_batch_norm: bool = False  # a replica takes its own statistics
     has_fixed_statistics: bool = False  # BatchNorm could not be synchronised, and got constants
     has_loss_scale: bool = False
@@ -295,6 +297,7 @@ class Trace(Record, frozen=True):
     raised_source: SourceLine | None = None
     raised_in: str | None = None  # the package whose code raised that error
     missing_module: str | None = None
+    failed_import: bool = False  # the error came from importing an installed package
 
     def call(self, call_id: str | None) -> CheckedCall | None:
         return next((call for call in self.calls if call.id == call_id), None)

@@ -22,7 +22,7 @@ _SECRET_WORD = re.compile(
     r"|\w*(token|password|passwd|secret|(api|access|private|secret)key)"
 )
 # With one of these at its end, as in key_dim or token_file, a name is about something else.
-_OTHER_WORD = re.compile(r"dim|size|len|length|count|file|path|dir|name|type|dropout|rate")
+_OTHER_WORD = re.compile(r"dim|size|len|length|count|file|path|dir|name|type|dropout|rate|heads")
 _PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 
 _forms: set[str] = set()  # of every secret of this command

@@ -41,6 +41,7 @@ class SourceLine(NamedTuple):
     line: int
     function: str
     code: str
+    callers: Tuple[str, ...] = ()
 
 
 class Op(NamedTuple):
@@ -107,6 +108,7 @@ class CheckedCall:
         self.is_distributed = False
         self.is_functional = False
         self.has_unsplit_batch = False
+        self.miscounts_devices = False
         self.has_batch_norm = False
         self.has_fixed_statistics = False
         self.has_loss_scale = False
@@ -225,6 +227,7 @@ class Trace:
         self.raised_source: Optional[SourceLine] = None
         self.raised_in: Optional[str] = None
         self.missing_module: Optional[str] = None
+        self.failed_import = False
 
 
 class Observation(NamedTuple):

@@ -15,6 +15,8 @@ import os
 import sys
 from typing import Any, Callable, Dict, List, Sequence, Set
 
+import numpy as np
+
 from replicheck_probe._frameworks.adapter import Adapter
 from replicheck_probe._hooks import import_hooks
 from replicheck_probe._hooks.patching import patch
@@ -183,6 +185,22 @@ def for_jax(adapter: Adapter, adjusted: Set[str]) -> None:
         )
     for owner, name in meshes:
         patch_for_script(owner, name, fit)
+
+
+def shrink_meshes(shown: int, adjusted: Set[str]) -> None:
+    """Shows a JAX script so many devices where it has one, and gives each mesh just that one."""
+    jax = sys.modules["jax"]
+
+    def new_mesh(real: Any, kind: Any, devices: Any, *more: Any, **rest: Any) -> Any:
+        array = np.asarray(devices)
+        return real(kind, array[(slice(1),) * array.ndim] if array.ndim else devices, *more, **rest)
+
+    for name in ("devices", "local_devices"):
+        patch_for_script(jax, name, lambda real, *given, **named: real(*given, **named) * shown)
+    for name in ("device_count", "local_device_count"):
+        patch_for_script(jax, name, lambda *_, **__: shown)
+    patch(jax.sharding.Mesh, "__new__", new_mesh)
+    adjusted.add(f"one device: the script is shown {shown}, and its mesh is cut down to that one")
 
 
 def fitted_mesh(shape: Sequence[int], axis_names: Sequence[str], count: int) -> List[int]:

@@ -1,6 +1,7 @@
 """JAX, alone or under Keras."""
 
 import contextlib
+import itertools
 import os
 import re
 from typing import Any, Dict, Iterable, List, Set
@@ -84,7 +85,7 @@ class FrameworkAdapter(Adapter):
             return ()
         return self._jax.live_arrays() if hasattr(self._jax, "live_arrays") else ()
 
-    def _note_execution(self, executable: Any, results: Any) -> None:
+    def _note_execution(self, executable: Any, arguments: Any, results: Any) -> None:
         """Counts a program's devices as working, unless it only moved data."""
         devices = executable.local_devices()
         names = self._names_of(devices)
@@ -95,7 +96,8 @@ class FrameworkAdapter(Adapter):
             self.on_program(program)
         if not _only_moves_data(program):
             self._has_computed = True
-            if len(devices) == 1 or not self.is_for_script or _is_shared(program, results):
+            is_plain = len(devices) == 1 or not self.is_for_script
+            if is_plain or _is_shared(program, (arguments, results)):
                 self._working |= names
         elif len(devices) > 1:
             self.update_used()  # while what it moved is still alive
@@ -113,7 +115,8 @@ class FrameworkAdapter(Adapter):
         results = real(executable, *arguments, **keywords)
         with own_code("noting which devices JAX used"):
             is_bare = private.has(private.OLDEST_EXECUTE)
-            self._note_execution(executable if is_bare else executable.xla_executable, results)
+            compiled = executable if is_bare else executable.xla_executable
+            self._note_execution(compiled, arguments, results)
         return results
 
 
@@ -130,12 +133,13 @@ def _only_moves_data(program: str) -> bool:
     return False
 
 
-def _is_shared(program: str, results: Any) -> bool:
+def _is_shared(program: str, arguments_and_results: Any) -> bool:
     """Whether each device did a part of the work, rather than each the whole."""
     is_old_pmap = "num_partitions=" not in program.partition("\n")[0]
     if is_old_pmap or _COLLECTIVE.search(program):
         return True
-    return not all(result.sharding.is_fully_replicated for result in results)
+    arrays = itertools.chain(*arguments_and_results)
+    return any(not a.sharding.is_fully_replicated for a in arrays if hasattr(a, "sharding"))
 
 
 def _has_distinct_shards(array: Any) -> bool:

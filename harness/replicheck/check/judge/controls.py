@@ -1,6 +1,6 @@
 """The controls: further runs of a script, each of which rules out another cause of a finding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from replicheck.check.judge import failures
 from replicheck.judge import hangs
@@ -16,6 +16,7 @@ HANGS_AGAIN = "hangs-again"  # on the most devices, for a first run that had no 
 CRASHES_AGAIN = "crashes-again"  # for a rare race among a framework's threads
 # The real runs of the job, for an error that comes only from skipping steps.
 AS_WRITTEN, AS_WRITTEN_ALONE = "as-written", "as-written-alone"
+SHRUNK_MESH = "shrunk-mesh"  # on one device, for a script that starts only on the most
 SCOUT = "scout"  # briefly on one device, to see whether a first run that timed out may have hung
 
 
@@ -39,6 +40,23 @@ def needed(
     if is_first and evidence.outcome.busy and failures.own_failure(cell, evidence, reference):
         found[HANGS_AGAIN] = cell
     return found
+
+
+def suspects(judgements: Iterable[Judgement]) -> dict[str, list[int]] | None:
+    """The steps that differ, by call. None if some differ with an excuse, and so are not named."""
+    results = [judgement.result for judgement in judgements if judgement.result]
+    if any(result.awaits == "moved rows" for result in results):
+        return None
+    found: dict[str, list[int]] = {}
+    for finding in (finding for result in results for finding in result.findings):
+        found.setdefault(finding.call or "", []).append(finding.step or 0)
+    return found
+
+
+def may_need_its_mesh(most: Evidence, alone: Evidence) -> bool:
+    """Whether a JAX script works on the most devices, and raises on one before any step."""
+    works = most.outcome.kind == "returned" and most.trace.framework == "jax"
+    return works and alone.outcome.kind == "raised" and not alone.trace.calls
 
 
 def reason_to_stop(

@@ -24,6 +24,8 @@ def explanation(finding: Finding) -> list[str]:
     lines = [f"cause: {finding.cause} ({MEANINGS[finding.cause]})"]
     if finding.located:
         lines.append(f"{finding.file}:{finding.line}  {finding.code}  ({_PLACES[finding.located]})")
+    if finding.callers:
+        lines.append(f"called from {', from '.join(finding.callers)}")
     return [*lines, f"fix: {finding.remedy}"] if finding.remedy else lines
 
 

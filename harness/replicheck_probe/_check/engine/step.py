@@ -73,6 +73,7 @@ def run_experiments(step: Step, batches: List[Batch]) -> Any:
     if script.explains:
         when = When.AFTER_A_FINDING
         batches = [batch for batch in batches if batch.number == batches[0].number]
+        batches = batches if _is_suspect(script, call, batches[0].number) else []
     due = ((e, _chosen(e, now, batches)) for e in FURTHER if e.when is when)
     for number, (experiment, chosen) in enumerate(pair for pair in due if pair[1]):
         if is_first and not number:
@@ -88,6 +89,13 @@ def run_experiments(step: Step, batches: List[Batch]) -> Any:
             step.describe()
         step.finish()
     return result
+
+
+def _is_suspect(script: ScriptRun, call: CheckedCall, number: int) -> bool:
+    suspects = script.request.suspects
+    if suspects is None:
+        return True
+    return call.id in suspects and (not call.is_loop or number in suspects[call.id])
 
 
 def _chosen(experiment: Experiment, now: Situation, batches: List[Batch]) -> List[Batch]:

@@ -33,8 +33,9 @@ def of_batch(arrays: Sequence[Any]) -> BatchPrint:
     if main is None or not main.size:
         return BatchPrint(0, "", 0, 0)
     tables = [_table(array) for array in arrays if len(array) == len(main) and array.size]
-    table = max(tables, key=lambda table: table.size)
-    is_blank = (table == table[:, :1]).all(1) & (table.shape[1] > 1)
+    width = max(table.shape[1] for table in tables)  # a mask of ones may be as wide as the tokens
+    widest = (table for table in tables if table.shape[1] == width)
+    is_blank = np.all([(table == table[:, :1]).all(1) for table in widest], 0) & (width > 1)
     if is_blank.any() and any(_is_mask(other, is_blank) for other in tables):
         tables, is_blank = [other[~is_blank] for other in tables], is_blank[~is_blank]
     hashes = [_mixed(t.dot(_factors(t.shape[1])) + np.uint64(n)) for n, t in enumerate(tables, 1)]

@@ -25,6 +25,7 @@ _LEAST_SECONDS = 2.0
 _WITHOUT_A_STEP = 1 / 10  # of the deadline
 _WALL_PER_CPU = 10  # for a loop that mostly waits
 _TO_GET_AS_FAR = 6  # a control has so many budgets to come as far as the run that it repeats
+_FOR_AN_EVALUATION_FIRST = 3  # budgets, until a few training steps have been taken
 _MOST_ROWS = 200000  # that are hashed, of training and of evaluation each
 _LOOK_EVERY, _SAVE_EVERY = 0.1, 2.0
 _IDLE_SECONDS, _IDLE_SHARE = 10.0, 0.1
@@ -125,8 +126,10 @@ class JobRun:
             self.reports.finish()
 
     def _end_if_spent(self) -> None:
-        count = len(self.process.calls)
-        if self.spent >= 1 and count >= min(self.script.request.steps, self._most_calls):
+        least = min(self.script.request.steps, self._most_calls)
+        has_trained = self.training_steps >= least or self.script.request.most_calls
+        limit = 1 if has_trained else _FOR_AN_EVALUATION_FIRST
+        if self.spent >= limit and len(self.process.calls) >= least:
             self._end("budget")
 
     def _end(self, why: str) -> NoReturn:

@@ -83,6 +83,8 @@ class ScriptAdapter(Adapter):
         adapter.on_program = self._look_at_program
         self.versions.update(adapter.versions)
         adapter.map_devices(self._trace.adjusted)
+        if package == "jax" and self._script.has_shrunk_mesh:
+            device_mapping.shrink_meshes(max(self._script.request.counts), self._trace.adjusted)
 
     def _look_at_program(self, hlo: str) -> None:
         if _SUM_FROM_GRAD.search(hlo):

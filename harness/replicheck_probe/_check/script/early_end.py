@@ -45,6 +45,7 @@ class EarlyEnd:
         self.will_save: Callable[[], bool] = bool
         # This run must then get as far as that one did, to show that it can go on.
         self._another_failed = shared.has(_FAILED)
+        self._another_failed_late = bool(shared.get(_FAILED))
         self._stalled = shared.get(_STALLED)
         self._earlier = shared.get(_ENDED)
 
@@ -71,7 +72,7 @@ class EarlyEnd:
             self._trace.not_reached.append(calls)
         if self._depth:
             return
-        goes_on = self.will_save() or self._is_patient
+        goes_on = self.will_save() or self._is_patient or self._another_failed_late
         if self._earlier and self._is_as_far(self._earlier[0]) and not goes_on:
             self.end_here(self._earlier[1])
         must_get_as_far = self._earlier or self._stalled or self._another_failed
@@ -100,7 +101,7 @@ class EarlyEnd:
         return set(self._call_ids()).issuperset(self._shared.get(_CALLS))
 
     def note_failure(self) -> None:
-        self._shared.once(_FAILED, list)
+        self._shared.once(_FAILED, lambda: bool(self._skipped))  # whether it is after skipped calls
 
     def end_here(self, left_out: str, marker: str = _ENDED) -> NoReturn:
         self._shared.once(marker, lambda: [self._call_ids(), left_out])

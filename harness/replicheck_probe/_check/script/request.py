@@ -21,7 +21,10 @@ class ScriptRequest(NamedTuple):
     deadline: float
     distribute: bool
     control: Optional[str]  # the name of the control that this run is, if it is one
+    # The steps of each call whose cause the control is to look for. None stands for all.
+    suspects: Optional[Dict[str, List[int]]]
     is_patient: bool  # it may compute until its deadline with no call to check
+    needs_its_mesh: bool  # it starts only if it sees the most devices
     tries_checkpoints: bool
     wants_cluster: bool  # the user has said that it is a job of several processes
     job: Optional[str]  # `real` or `skipping` for the job as written, and None to check steps

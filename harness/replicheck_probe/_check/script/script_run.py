@@ -33,6 +33,7 @@ class ScriptRun:
         self.rank: int = cell.request.get("rank", 0)
         self.has_hooks_in_steps = request.control != "unwatched"
         self.explains = request.control in ("again", "explain")  # it looks for a finding's cause
+        self.has_shrunk_mesh = request.needs_its_mesh and self.devices == 1
         self.trace = Trace()
         self.observations: Dict[Observation, Any] = {}
         self.shared = SharedStore(cell.host.path("shared"))
@@ -166,6 +167,7 @@ class ScriptRun:
         trace.raised_source = user_code.raising_source(error)
         trace.raised_in = user_code.raising_package(error)
         trace.missing_module = error.name if isinstance(error, ModuleNotFoundError) else None
+        trace.failed_import = not trace.calls and user_code.is_from_an_import(error)
         if not self.request.job:
             self.early_end.note_failure()
 

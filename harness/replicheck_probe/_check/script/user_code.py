@@ -10,7 +10,7 @@ import re
 import sys
 import threading
 import traceback
-from typing import Any, Dict, Iterable, Iterator, Optional, Set, Tuple
+from typing import Any, Dict, Iterable, Iterator, Optional, Sequence, Set, Tuple
 
 from replicheck_probe._check.script.request import ScriptRequest
 from replicheck_probe._check.trace import SourceLine
@@ -20,6 +20,7 @@ _FOR_PACKAGES = re.compile(r"/(site|dist)-packages/?$")
 _CONVERTED = "__autograph_generated"  # in the name of a file that AutoGraph has written
 _CELL = re.compile(r"\.ipynb, cell \d+$")
 _LONGEST_CODE = 200
+_MOST_CALLERS = 8
 
 
 @functools.lru_cache(maxsize=None)
@@ -38,6 +39,14 @@ def source_line(file: str, line: int, function: Optional[str]) -> SourceLine:
     code = linecache.getline(file, line).strip()[:_LONGEST_CODE]
     path = os.path.basename(file) if _CELL.search(file) else os.path.abspath(file)
     return SourceLine(path, line, function or "<lambda>", code)
+
+
+def with_callers(chain: Sequence[Tuple[str, int, Optional[str]]]) -> Optional[SourceLine]:
+    """Takes the user's frames as file, line and function, from the innermost."""
+    if not chain:
+        return None
+    callers = (f"{os.path.basename(file)}:{line}" for file, line, _ in chain[1:])
+    return source_line(*chain[0])._replace(callers=tuple(dict.fromkeys(callers))[:_MOST_CALLERS])
 
 
 def own_frames() -> Iterator[Tuple[Any, int]]:
@@ -83,6 +92,16 @@ def raising_package(error: BaseException) -> Optional[str]:
     names = (f.f_globals.get("__name__", "") for f, _ in traceback.walk_tb(error.__traceback__))
     packages = [name.partition(".")[0] for name in names]
     return next((name for name in reversed(packages) if name != "replicheck_probe"), None)
+
+
+def is_from_an_import(error: BaseException) -> bool:
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    is_in_package = any(
+        frame.f_code.co_name == "<module>" and is_library(frame.f_code.co_filename)
+        for frame in frames
+        if frame.f_globals.get("__name__") != "__main__"
+    )
+    return isinstance(error, ImportError) or is_in_package
 
 
 def is_raised_by_probe(error: BaseException) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any, Optional, Set, Tuple
 
-from replicheck_probe._check.script.user_code import is_library, source_line
+from replicheck_probe._check.script.user_code import is_library, with_callers
 from replicheck_probe._check.trace import SourceLine
 from replicheck_probe._frameworks.private.tensorflow import EXTRACT_STACK
 
@@ -14,7 +14,5 @@ def traced_source() -> Optional[SourceLine]:
 
 def own_source(frames: Any, outside: Set[Tuple[str, int]]) -> Optional[SourceLine]:
     """Returns the user's innermost line among the frames, but for the files and lines `outside`."""
-    for frame in reversed(list(frames)):
-        if not is_library(frame.filename) and (frame.filename, frame.lineno) not in outside:
-            return source_line(frame.filename, frame.lineno, frame.name)
-    return None
+    chain = ((frame.filename, frame.lineno, frame.name) for frame in reversed(list(frames)))
+    return with_callers([at for at in chain if not is_library(at[0]) and at[:2] not in outside])

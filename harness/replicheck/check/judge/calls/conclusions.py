@@ -96,6 +96,7 @@ class ComparedPhase:
     def _add_differences(self, concluded: Conclusions, wrong: Sequence[ValueGroup]) -> None:
         """Adds them in the order of their steps, so that a cause comes before its effects."""
         found = [(difference, part) for part in wrong for difference in part.differences]
+        excused: set[str] = set()  # one of each kind is enough
         for difference, part in sorted(found, key=lambda pair: pair[0].step or 0):
             finding = self.place.of_difference(difference, self.against)
             if self.uses_partial_sums:
@@ -105,8 +106,10 @@ class ComparedPhase:
             elif difference.kind not in ("nonfinite", "shape") and (excuse := self._excuse(part)):
                 if self.other_random_numbers:
                     concluded.other_random_numbers = True
-                concluded.inconclusive.append(f"{finding.text}, but {excuse}")
-                concluded.excused[concluded.inconclusive[-1]] = finding
+                if part.kind not in excused:
+                    excused.add(part.kind)
+                    concluded.inconclusive.append(f"{finding.text}, but {excuse}")
+                    concluded.excused[concluded.inconclusive[-1]] = finding
             else:
                 concluded.findings.append(finding)
 
@@ -116,6 +119,11 @@ class ComparedPhase:
     def _excuse(self, part: ValueGroup) -> str | None:
         if self.other_random_numbers:
             return self.other_random_numbers
+        if self.comparison.expected.call.miscounts_devices:
+            return (
+                "its mesh was cut down to one device, which a constant such as a division by the "
+                "device count does not follow; let the mesh's shape follow the devices"
+            )
         if "unclear" in (part.growth, self.comparison.gradient.growth):
             return (
                 "its batch grows with the devices, and its loss is neither a mean nor a sum over "

@@ -59,7 +59,8 @@ def place_fields(source: SourceLine, located: Located, folder: Path) -> dict[str
     """The fields that point a finding at a line. A file inside `folder` is named from there."""
     path = Path(source.file)
     file = path.relative_to(folder) if path.is_relative_to(folder) else path
-    return source.model_dump() | {"file": str(file), "located": located}
+    callers = source.callers or None
+    return source.model_dump() | {"file": str(file), "callers": callers, "located": located}
 
 
 def figure(number: float | None) -> float | None:

@@ -177,11 +177,12 @@ class Results:
         if not differences:
             return []
         fewer, several = self.pair.fewer, self.pair.several
-        again = numbers_of(self.pair.fetch([fewer.as_control("repeat"), self._scrambled_key])[0])
-        found = [d for d in differences if _repeats(d, self._other, again) and self._moves(d.slot)]
+        again = numbers_of(*self.pair.fetch([fewer.as_control("repeat")]))
+        found = [d for d in differences if _repeats(d, self._other, again)]
         if found:
-            again = numbers_of(*self.pair.fetch([several.as_control("repeat")]))
-            found = [difference for difference in found if _repeats(difference, self._own, again)]
+            runs = self.pair.fetch([several.as_control("repeat"), self._scrambled_key])
+            again = numbers_of(runs[0])
+            found = [d for d in found if self._moves(d.slot) and _repeats(d, self._own, again)]
         return sorted(found, key=lambda d: (d.own.at.report.calls, d.own.is_whole))
 
     @property

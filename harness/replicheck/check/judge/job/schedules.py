@@ -96,9 +96,11 @@ def _compare_one(pair: Pair, own: _Schedule, other: _Schedule, concluded: JobCon
     function = own.first.function
     places: list[Place] = [("choice", function.rate_source), ("call", function.call_source)]
     if wrong is None:
-        last = int(own.steps[np.isfinite(expected)].max(initial=0))
+        known = np.isfinite(expected)
+        last = int(own.steps[known].max(initial=0))
         concluded.agreed["learning rates"] = f"the learning rate, up to step {last}"
-        factor = own.rates.max() / other.rates.max() if other.rates.max() else 1
+        highest = expected[known].max(initial=0)
+        factor = own.rates[known].max() / highest if highest else 1
         if pair.growth == 1 and factor > 1.01 and not pair.skips:
             text = f"the learning rate is {factor:.3g}x that {pair.there}, with the same batch size"
             more = {"ratio": figure(factor), "remedy": "scale the rate only where the batch grows"}

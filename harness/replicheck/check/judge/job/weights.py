@@ -39,11 +39,18 @@ def compare_first(pair: Pair, concluded: JobConclusions) -> None:
     elif function and not names:
         concluded.agree("first weights", "the first weights")
     elif function and names:
-        (other_seeds,) = pair.fetch([pair.fewer.key._replace(control="scrambled", most_calls=1)])
+        calls = 1 + len(pair.fewer.evaluations.get(0, ())) * bool(pair.fewer.training)
+        key = pair.fewer.key._replace(control="scrambled", most_calls=calls)
+        (other_seeds,) = pair.fetch([key])
         unseeded = differing(other_seeds.first_function, pair.fewer.first_function)
         if seeded := [name for name in names if unseeded is not None and name not in unseeded]:
             text = f"the first weights are not those {pair.there}: {listed(seeded)}"
             concluded.findings.append(_of_first(pair, function, text, seeded[0]))
+        elif unseeded is None:
+            concluded.inconclusive.append(
+                f"the first weights are not those {pair.there}, and a run with other seeds did "
+                "not come to them; raise --deadline"
+            )
         else:
             concluded.open["first weights"] = "the first weights: the script does not seed them"
 

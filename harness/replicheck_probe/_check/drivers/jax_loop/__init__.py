@@ -184,7 +184,8 @@ class JaxLoop(Driver):
         steps = (step for forms in self._steps.by_function.values() for step in forms.values())
         returned = {id(result) for step in steps for result in step.last_results}
         is_new = any(id(call.leaves[index]) not in returned for index in traced.row_axes)
-        return is_new and self.script.devices > 1
+        computes = any(map(traced.roles.kind, range(len(traced.program.outputs))))
+        return is_new and computes and self.script.devices > 1
 
 
 def _batch_id(name: str, source: Optional[SourceLine], call: JaxCall) -> str:

@@ -26,6 +26,14 @@ def as_array(leaf: Any) -> Any:
     return array.astype(np.float32) if is_narrow else array
 
 
+def on_the_host(leaf: Any) -> Any:
+    """Returns it with no sharding. `jit` misreads those of `pmap` in some releases."""
+    jax = sys.modules["jax"]
+    if str(getattr(leaf, "dtype", "")).startswith("key"):
+        return jax.random.wrap_key_data(as_array(leaf), impl=jax.random.key_impl(leaf))
+    return np.asarray(leaf)
+
+
 def are_alike(stack: Any) -> bool:
     return all(part.tobytes() == stack[0].tobytes() for part in stack[1:])
 

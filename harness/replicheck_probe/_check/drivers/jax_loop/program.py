@@ -5,7 +5,7 @@ from typing import Any, Dict, Iterable, Iterator, List, Optional, Set, Tuple
 
 import numpy as np
 
-from replicheck_probe._check.script.user_code import definition_at, is_library, source_line
+from replicheck_probe._check.script.user_code import definition_at, is_library, with_callers
 from replicheck_probe._check.trace import SourceLine
 
 MANUAL = ("shard_map", "xla_pmap")  # inside these, each device runs the code on its own shard
@@ -32,10 +32,8 @@ class Node:
     @property
     def source(self) -> Optional[SourceLine]:
         """The user's innermost line that made it."""
-        for eqn in reversed(self.eqns):
-            for frame in _own_frames(eqn):
-                return source_line(frame.file_name, frame.line_num, _name(frame))
-        return None
+        frames = (frame for eqn in reversed(self.eqns) for frame in _own_frames(eqn))
+        return with_callers([(frame.file_name, frame.line_num, _name(frame)) for frame in frames])
 
 
 class Program:
@@ -115,6 +113,8 @@ class Program:
         if name == "while":
             bodies, operands = [eqn.params["body_jaxpr"]], operands[eqn.params["cond_nconsts"] :]
         jaxpr: Any = getattr(bodies[0], "jaxpr", bodies[0]) if len(bodies) == 1 else None
+        if _is_one_by_one(eqn, bodies):
+            return [self._add(name, [o], var.aval, eqns) for o, var in zip(operands, eqn.outvars)]
         counts = jaxpr and (len(jaxpr.invars), len(jaxpr.outvars))
         if counts != (len(operands), len(eqn.outvars)) or name.startswith(("scatter", "reduce")):
             return [self._add(name, operands, var.aval, eqns) for var in eqn.outvars]
@@ -162,6 +162,12 @@ def inner_jaxprs(eqn: Any) -> Iterator[Any]:
         for item in value if isinstance(value, (tuple, list)) else [value]:
             if hasattr(item, "eqns"):
                 yield item
+
+
+def _is_one_by_one(eqn: Any, bodies: List[Any]) -> bool:
+    """Whether it treats each array of a nest by itself, as `psum` does. A sort mixes them."""
+    shapes = [[getattr(v.aval, "shape", None) for v in side] for side in (eqn.invars, eqn.outvars)]
+    return shapes[0] == shapes[1] and not bodies and eqn.primitive.name != "sort"
 
 
 def _is_backward(eqn: Any) -> bool:

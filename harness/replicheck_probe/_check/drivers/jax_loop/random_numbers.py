@@ -1,7 +1,7 @@
 """Gives every shard the same random numbers, and one device those numbers once for each shard.
 
 A step in which each device draws for itself could not be compared otherwise. The random ops are
-replaced in the traced program, where they ask Python at run time whether to give the real numbers.
+replaced in the traced program, where they ask Python at run time which numbers to give.
 """
 
 import collections
@@ -23,7 +23,7 @@ _Stream = Tuple[int, int, List[int]]  # an op's number, its seed, and its shape 
 
 class MatchedRandomNumbers:
     def __init__(self) -> None:
-        self.mode = REAL
+        self.mode = MATCHED
         self._keys: Dict[int, List[Any]] = collections.defaultdict(list)
         self._sizes: Dict[int, int] = {}
         self._sources: Dict[int, Optional[SourceLine]] = {}
@@ -31,9 +31,10 @@ class MatchedRandomNumbers:
     def compile(self, program: Program, shapes: List[List[int]]) -> Any:
         """Returns the program as a function. `shapes` has those of the first run's random ops."""
         jax = sys.modules["jax"]
-        self._sources.update(enumerate(op.source for op in program.random_ops))
+        sources = [op.source for op in replaceable(program)]
+        self._sources.update(enumerate(sources))
         # By the line, since a row may be in another microbatch on other devices.
-        lines = (op.source and op.source.code for op in program.random_ops)
+        lines = (source and source.code for source in sources)
         seeds = (zlib.crc32(str(line).encode()) for line in lines)
         streams = list(zip(range(len(shapes)), seeds, shapes))
         closed = self._rewritten(program.closed, streams[::-1])
@@ -58,7 +59,7 @@ class MatchedRandomNumbers:
                 draw = functools.partial(self._draw, eqn, [left.pop() for _ in eqn.outvars])
                 params = {"draw": draw, "avals": tuple(var.aval for var in eqn.outvars)}
                 eqn = eqn.replace(primitive=_primitive(), params=params)
-            elif any(inner_jaxprs(eqn)):
+            elif eqn.primitive.name != "while" and any(inner_jaxprs(eqn)):
                 params = {key: self._in_param(value, left) for key, value in eqn.params.items()}
                 eqn = eqn.replace(params=params)
             eqns.append(eqn)
@@ -86,31 +87,34 @@ class MatchedRandomNumbers:
         drawn = []
         for (_, seed, period), real in zip(streams, reals):
             quarter = real.dtype.type(1 << (8 * real.dtype.itemsize - 2))
-            given = jax.numpy.where(
-                mode == FIXED, quarter, _bits(seed, period, real.shape, real.dtype)
-            )
-            drawn.append(jax.numpy.where(mode == REAL, real, given))
+            matched = _bits(seed, period, real.shape, real.dtype)
+            drawn.append(jax.numpy.where(mode == FIXED, quarter, matched))
         return drawn
 
 
+def replaceable(program: Program) -> List[Node]:
+    """The random ops but those that may repeat until a number is accepted."""
+    return [
+        op
+        for op in program.random_ops
+        if op.op == "random_bits" and all(eqn.primitive.name != "while" for eqn in op.eqns)
+    ]
+
+
 def can_be_matched(program: Program, shapes: List[List[int]]) -> bool:
-    """An op cannot be if it repeats until a number is accepted, or shuffles a shard's rows."""
-    random_ops = program.random_ops
+    """Whether each row can get the same numbers. It cannot where a shard's rows are shuffled."""
+    draws = replaceable(program)
     shuffles = (node.inputs[0] for node in program.nodes if node.op == "sort")
     return (
-        [len(draw.shape) for draw in random_ops] == [len(shape) for shape in shapes]
-        and set(random_ops).isdisjoint(shuffles)
-        and not any(_is_in_a_while(draw) or draw.op != "random_bits" for draw in random_ops)
+        draws == program.random_ops
+        and [len(draw.shape) for draw in draws] == [len(shape) for shape in shapes]
+        and set(draws).isdisjoint(shuffles)
         and not any(
             own % max(first, 1)
-            for draw, shape in zip(random_ops, shapes)
+            for draw, shape in zip(draws, shapes)
             for own, first in zip(draw.shape, shape)
         )
     )
-
-
-def _is_in_a_while(node: Node) -> bool:
-    return any(eqn.primitive.name == "while" for eqn in node.eqns)
 
 
 def _bits(seed: int, period: List[int], shape: Tuple[int, ...], dtype: Any) -> Any:

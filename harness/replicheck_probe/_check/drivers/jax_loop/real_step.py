@@ -50,7 +50,7 @@ class JaxRealStep(RealStep[JaxCall]):
         function, program, leaves = self.function, self._traced.program, arguments.leaves
         with own_code("looking at a step"):
             is_named = function.name in self.job.script.request.step_names
-            function.trains = self._roles.has_gradient or is_named
+            function.trains = self._roles.trains or is_named
             function.least_noise = max(ROUNDING.get(node.dtype, 0.0) for node in program.nodes)
             function.varies_by_shard = bool(program.random_ops) and (
                 self._traced.draws_apart

@@ -52,6 +52,12 @@ class Roles:
         self._after_weights = program.after(weights)
         self._has_weights = bool(weights)
 
+    @property
+    def trains(self) -> bool:
+        """Whether its gradient is for weights. One for an input, as in a Laplacian, is not."""
+        kinds = map(self.kind, range(len(self.program.outputs)))
+        return any(kind in (Kind.UPDATE, Kind.SLOTS, Kind.GRADIENT) for kind in kinds)
+
     def kind(self, index: int) -> Optional[Kind]:
         """Returns what a result is, or None if it says nothing, like a counter or a key."""
         output = self.program.outputs[index]

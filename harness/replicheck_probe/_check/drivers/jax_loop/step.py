@@ -7,7 +7,12 @@ from typing import Any, Callable, Dict, Hashable, List, Optional, Tuple
 import numpy as np
 
 from replicheck_probe._check.drivers.jax_loop import graph
-from replicheck_probe._check.drivers.jax_loop.arguments import Placement, Replayer, store_arguments
+from replicheck_probe._check.drivers.jax_loop.arguments import (
+    Placement,
+    Replayer,
+    on_the_host,
+    store_arguments,
+)
 from replicheck_probe._check.drivers.jax_loop.call import JaxCall, result_names
 from replicheck_probe._check.drivers.jax_loop.counters import Counters
 from replicheck_probe._check.drivers.jax_loop.program import Program
@@ -17,6 +22,7 @@ from replicheck_probe._check.drivers.jax_loop.random_numbers import (
     REAL,
     MatchedRandomNumbers,
     can_be_matched,
+    replaceable,
 )
 from replicheck_probe._check.drivers.jax_loop.reader import Reader
 from replicheck_probe._check.drivers.jax_loop.roles import Roles
@@ -63,7 +69,7 @@ class JaxStep(LoopStep[JaxCall]):
         arguments: JaxCall,
         traced: Traced,
     ) -> None:
-        trains = traced.roles.has_gradient or name in script.request.step_names
+        trains = traced.roles.trains or name in script.request.step_names
         super().__init__(script, call_id, trains, name, source)
         self._traced, placement = traced, traced.placement
         stacked = [len(arguments.leaves[index]) for index in placement.stacked]
@@ -88,7 +94,7 @@ class JaxStep(LoopStep[JaxCall]):
         self._traces: Dict[Hashable, Tuple[Program, Any]] = {
             arguments.shapes: (traced.program, traced.results)
         }
-        self._compiled: Dict[Hashable, Optional[Callable[..., Any]]] = {}
+        self._compiled: Dict[Hashable, Callable[..., Any]] = {}
         self._replayer: Optional[Replayer] = None
         # The loaded call: the script's arguments, and the stored arrays where they are needed.
         self._arguments, self._is_own = arguments, False
@@ -100,6 +106,7 @@ class JaxStep(LoopStep[JaxCall]):
     def _note_program(self, draws_apart: bool) -> None:
         program, call, random_ops = self._traced.program, self.call, self._roles.program.random_ops
         call.is_functional = True
+        call.miscounts_devices = self.script.has_shrunk_mesh and program.is_manual
         is_split = bool(self._traced.placement.axes) or program.is_manual
         call.is_distributed = self.script.devices == 1 or is_split
         call.least_noise = max(ROUNDING.get(node.dtype, 0.0) for node in program.nodes)
@@ -157,7 +164,7 @@ class JaxStep(LoopStep[JaxCall]):
         if batch.number == 0:
             with own_code("reading a step"):
                 self._reader.describe(self.last_results)
-                call.random_ops = self._random.take()
+                call.random_ops = self._random.take() if call.random_layout != "unmatched" else []
         if is_own and call.has_matched_random_numbers and not self.script.trace.runs_whole:
             return self._run_as_written(batch.number, batch.size)
         return result
@@ -249,26 +256,28 @@ class JaxStep(LoopStep[JaxCall]):
     def _execute(self, leaves: List[Any], mode: int, size: int) -> Any:
         """Runs the step to its end, so that an error or a hang in it shows here."""
         jax = sys.modules["jax"]
-        compiled = self.call.has_matched_random_numbers and self._matched(leaves, size)
-        if not compiled:
+        if mode == REAL or not self.call.has_matched_random_numbers:
             return jax.block_until_ready(self._arguments.with_leaves(*leaves))
-        self._random.mode = mode
+        compiled = self._matched(leaves, size)
+        self._random.mode = FIXED if self.call.random_layout == "unmatched" else mode
         tree = jax.tree_util.tree_structure(self._trace(leaves)[1])
-        return jax.block_until_ready(jax.tree_util.tree_unflatten(tree, compiled(*leaves)))
+        given = map(on_the_host, leaves) if self._arguments.function.is_pmap else leaves
+        return jax.block_until_ready(jax.tree_util.tree_unflatten(tree, compiled(*given)))
 
-    def _matched(self, leaves: List[Any], size: int) -> Any:
-        """Returns the step with the first run's random numbers for that batch size, if it can."""
+    def _matched(self, leaves: List[Any], size: int) -> Callable[..., Any]:
+        """Returns the step with the first run's random numbers for that size, or with none."""
         key = (size, *map(np.shape, leaves))
         if key not in self._compiled:
             program, _ = self._trace(leaves)
             with own_code("matching the random numbers"):
-                own = [list(op.shape) for op in program.random_ops]
+                own = [list(op.shape) for op in replaceable(program)]
                 shapes = self.script.shared.once(f"{self.call.id}.random{size}", lambda: own)
-                self._compiled[key] = None
-                if can_be_matched(program, shapes):
-                    self._compiled[key] = self._random.compile(program, shapes)
-                else:
-                    self.call.random_layout = "unmatched"
+                if not can_be_matched(program, shapes):
+                    self.call.random_layout, shapes = "unmatched", own
+                    self.script.trace.adjusted.add(
+                        "random numbers that cannot be matched: a constant, for the comparison"
+                    )
+                self._compiled[key] = self._random.compile(program, shapes)
         return self._compiled[key]
 
     def _trace(self, leaves: List[Any]) -> Tuple[Program, Any]:
