@@ -71,6 +71,15 @@ def test_a_gradient_for_an_input_is_no_training(project):
 
 
 @slow
+def test_clipped_gradients_that_leave_the_step_uncombined_are_no_pass(project):
+    source = PMAP.replace("INSIDE", "pass").replace("LOGS", "jax.lax.pmean(loss, 'i')")
+    source = source.replace('w - 0.1 * jax.lax.pmean(g, "i")', "g.clip(-1, 1)")
+    source = source.replace("w, count, logs = ", "g, count, logs = ") + "    w -= g.sum(0) / 10"
+    result = check(project, source, "--stack", "jax")
+    assert result.code in (1, 3), result.stdout
+
+
+@slow
 def test_a_step_that_shuffles_its_rows_is_compared(project):
     result = check_pmap(project, f"{SHUFFLE}; x = x + jax.random.normal(key, x.shape)")
     assert (result.code, "updates" in agreed(result)) == (0, True), result.stdout

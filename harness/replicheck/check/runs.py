@@ -138,7 +138,8 @@ class _ScriptRuns:
     def _shrink_mesh(self, evidence: dict[str, Evidence]) -> Iterator[CellRecord]:
         """Gets a run on one device for a mesh of fixed shape, and skips the counts between."""
         (most, *others), reference = self._cells, self._reference
-        is_fixed = controls.may_need_its_mesh(evidence[most.id], evidence[reference.id])
+        fewer = [evidence[cell.id] for cell in (*others, reference)]
+        is_fixed = controls.may_need_its_mesh(evidence[most.id], fewer)
         if not is_fixed or self._is_compared_between_stacks:
             return
         alone = self._run_control(controls.SHRUNK_MESH, reference, needs_its_mesh=True)

@@ -169,6 +169,7 @@ class CheckedCall(Record, frozen=True):
     resolution: dict[str, float] = {}  # on one device: the least change that each weight can show
     slots: tuple[Slot, ...] = ()
     result_sizes: dict[str, int] = {}
+    copied_sizes: dict[str, int] = {}  # of the results that were the same on each device of a pmap
     counts: tuple[str, ...] = ()  # the results that move only in jumps, as an accuracy does
     # Where a finding may point
     call_source: SourceLine | None = None

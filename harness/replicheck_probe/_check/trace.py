@@ -122,6 +122,7 @@ class CheckedCall:
         self.resolution: Dict[str, float] = {}
         self.slots: List[Slot] = []
         self.result_sizes: Dict[str, int] = {}
+        self.copied_sizes: Dict[str, int] = {}
         self.counts: List[str] = []
         # Where a finding may point
         self.call_source: Optional[SourceLine] = None

@@ -53,10 +53,10 @@ def suspects(judgements: Iterable[Judgement]) -> dict[str, list[int]] | None:
     return found
 
 
-def may_need_its_mesh(most: Evidence, alone: Evidence) -> bool:
-    """Whether a JAX script works on the most devices, and raises on one before any step."""
+def may_need_its_mesh(most: Evidence, fewer: Iterable[Evidence]) -> bool:
+    """Whether a JAX script works on the most devices, and raises on all others before any step."""
     works = most.outcome.kind == "returned" and most.trace.framework == "jax"
-    return works and alone.outcome.kind == "raised" and not alone.trace.calls
+    return works and all(run.outcome.kind == "raised" and not run.trace.calls for run in fewer)
 
 
 def reason_to_stop(

@@ -50,9 +50,8 @@ def combined(
     # What the replicas each hold a part of has no place on one device.
     carried = dict.fromkeys([*actual.names("drift"), *actual.names("state") * (devices > 1)])
     left_out += [name for name in carried if _differ(own_sizes, sizes, name)]
-    if actual.call.is_functional and devices > 1:  # shares that are alike, as zeros are
-        outputs = (name for name in actual.names("outputs") if name in own_sizes)
-        left_out += [name for name in outputs if own_sizes[name] * devices == sizes.get(name)]
+    copied = actual.call.copied_sizes.items() if devices > 1 else ()  # shares may be all zeros
+    left_out += [name for name, size in copied if size * devices == sizes.get(name)]
     actual, expected = actual.without(left_out), expected.without(left_out)
     return Combined(actual, expected, left_out, has_gradients, partial_sums)
 

@@ -113,7 +113,7 @@ class Program:
         if name == "while":
             bodies, operands = [eqn.params["body_jaxpr"]], operands[eqn.params["cond_nconsts"] :]
         jaxpr: Any = getattr(bodies[0], "jaxpr", bodies[0]) if len(bodies) == 1 else None
-        if _is_one_by_one(eqn, bodies):
+        if not bodies and _is_collective_of_a_nest(eqn):
             return [self._add(name, [o], var.aval, eqns) for o, var in zip(operands, eqn.outvars)]
         counts = jaxpr and (len(jaxpr.invars), len(jaxpr.outvars))
         if counts != (len(operands), len(eqn.outvars)) or name.startswith(("scatter", "reduce")):
@@ -164,10 +164,10 @@ def inner_jaxprs(eqn: Any) -> Iterator[Any]:
                 yield item
 
 
-def _is_one_by_one(eqn: Any, bodies: List[Any]) -> bool:
-    """Whether it treats each array of a nest by itself, as `psum` does. A sort mixes them."""
-    shapes = [[getattr(v.aval, "shape", None) for v in side] for side in (eqn.invars, eqn.outvars)]
-    return shapes[0] == shapes[1] and not bodies and eqn.primitive.name != "sort"
+def _is_collective_of_a_nest(eqn: Any) -> bool:
+    """Whether it treats several arrays, each by itself, as `psum` does in older releases."""
+    is_collective = "axes" in eqn.params or "axis_name" in eqn.params
+    return is_collective and len(eqn.invars) == len(eqn.outvars)
 
 
 def _is_backward(eqn: Any) -> bool:

@@ -106,6 +106,7 @@ class Reader:
         is_spread = value.shape[:1] == (self._devices,) != (1,) and self._roles.program.is_manual
         if is_stacked and are_alike(value):
             value, is_spread = value[0], False
+            self._call.copied_sizes[name] = value.size
         elif is_spread:
             reading[Kind.REPLICA_MEAN][name] = sketch(value.mean(0, dtype=np.float64))
         if is_stacked and is_spread:

@@ -55,8 +55,14 @@ class Roles:
     @property
     def trains(self) -> bool:
         """Whether its gradient is for weights. One for an input, as in a Laplacian, is not."""
-        kinds = map(self.kind, range(len(self.program.outputs)))
-        return any(kind in (Kind.UPDATE, Kind.SLOTS, Kind.GRADIENT) for kind in kinds)
+        inputs, outputs = self.program.inputs, self.program.outputs
+        weights = {node.shape for i, node in enumerate(inputs) if i not in self.batch}
+        return any(
+            self.kind(index) in (Kind.UPDATE, Kind.SLOTS, Kind.GRADIENT)
+            or (unwrapped(node).size > 1 and not weights.isdisjoint([node.shape, node.shape[1:]]))
+            for index, node in enumerate(outputs)
+            if node in self.after_gradient
+        )
 
     def kind(self, index: int) -> Optional[Kind]:
         """Returns what a result is, or None if it says nothing, like a counter or a key."""
