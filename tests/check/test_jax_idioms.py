@@ -86,15 +86,13 @@ def test_a_step_that_shuffles_its_rows_is_compared(project):
 
 
 @slow
-def test_a_shuffle_excuses_no_fault_and_the_finding_shows_its_way_and_its_source(project):
+def test_a_shuffle_excuses_no_fault_and_the_finding_has_its_chain_of_calls(project):
     source = PMAP.replace("INSIDE", SHUFFLE).replace("LOGS", "0")
-    source = source.replace("    return ((x", "    x = x - x.mean(0) / 2  # <b>\n    return ((x")
+    source = source.replace("    return ((x", "    x = x - x.mean(0) / 2\n    return ((x")
     result = check(project, source, "--stack", "jax")
     first = result.check["findings"][0]
     assert (first["cause"], first["line"], first["callers"]) == ("per-shard", 5, ["job.py:9"])
     assert "called from job.py:9" in result.stdout
-    page = (result.out / "check.html").read_text()
-    assert '<span class="at">   5      x = x - x.mean(0) / 2  # &lt;b&gt;' in page
 
 
 def test_a_mesh_of_fixed_shape_is_cut_down_for_one_device(project):
@@ -117,6 +115,15 @@ def test_a_mesh_of_fixed_shape_is_cut_down_for_one_device(project):
 def test_a_fixed_mesh_that_is_combined_by_hand(project, combined, code):
     result = check_mesh(project, BY_HAND, combined)
     assert result.code == code, result.stdout
+
+
+@slow
+def test_a_result_for_each_row_of_a_fixed_mesh_is_not_accused_of_its_shape(project):
+    source = FIXED_MESH.replace("COMBINED", "jax.lax.pmean(g, 'data'), x.sum()[None]")
+    source = source.replace("STEP", BY_HAND.replace("out_specs=P()", "out_specs=(P(), P('data'))"))
+    source = source.replace("    w = step(", "    w, _ = step(")
+    result = check(project, source, "--stack", "jax", devices="4")
+    assert result.code in (0, 3), result.stdout
 
 
 def test_a_script_that_fails_at_an_import_is_run_once(project):

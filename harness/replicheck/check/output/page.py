@@ -1,6 +1,5 @@
 """Renders a check as one HTML page, whose plots are SVG and need no script."""
 
-import linecache
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +10,6 @@ from replicheck.check.output.plots import Group, Plot
 from replicheck.model.finding import JOB_PHASES, Finding
 from replicheck.record.check_json import Check
 from replicheck.record.summary import devices_in_words
-from replicheck.support import secrets
 from replicheck.support.html import templates_in
 
 FILE = "check.html"
@@ -19,7 +17,6 @@ FILE = "check.html"
 # The area of a plot, in its SVG's units, and the powers of ten at its bottom and its top.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 34, 212, 6, 96
 _LOWEST, _HIGHEST = -9, 1
-_LINES_AROUND = 3
 
 
 def render(check: Check, groups: Sequence[Group]) -> str:
@@ -30,7 +27,6 @@ def render(check: Check, groups: Sequence[Group]) -> str:
         scope=_scope(check),
         caveats=caveat_lines(check.caveats),
         faults=faults_of(check.findings),
-        source_around=_source_around,
         groups=groups,
         counts=[run.devices for run in check.runs if run.devices > 1],
         left=_LEFT,
@@ -71,16 +67,6 @@ def _answer(check: Check) -> str:
         return f"{check.script} differs from {reference} on {counts} {where}."
     counts = ", ".join(str(run.devices) for run in check.runs if run.verdict == "passed")
     return f"{check.script} gives the same answer on {counts} {where}."
-
-
-def _source_around(finding: Finding) -> dict[int, str]:
-    """The lines around a finding's, unless its file has changed since or is a notebook's cell."""
-    if not (finding.file and finding.line and finding.code):
-        return {}
-    linecache.checkcache(finding.file)
-    numbers = range(finding.line - _LINES_AROUND, finding.line + _LINES_AROUND + 1)
-    lines = {n: secrets.hide(text) for n in numbers if (text := linecache.getline(finding.file, n))}
-    return lines if finding.code in lines.get(finding.line, "") else {}
 
 
 def _size(caveat: Finding) -> float:

@@ -8,6 +8,7 @@ from replicheck.check.judge.calls.phase import PhaseComparison, ValueGroup
 from replicheck.check.judge.calls.values import names_in
 from replicheck.judge.difference_text import Against, listed
 from replicheck.judge.tolerance import CAP
+from replicheck.model.difference import Difference
 from replicheck.model.finding import Finding
 from replicheck.model.trace import TRAINING, CheckedCall
 from replicheck.support.grouping import grouped
@@ -103,7 +104,7 @@ class ComparedPhase:
                 concluded.leave_to_the_job(
                     f"{self.place.title} cannot be replayed: each replica has its own part of a sum"
                 )
-            elif difference.kind not in ("nonfinite", "shape") and (excuse := self._excuse(part)):
+            elif excuse := self._excuse(part, difference):
                 if self.other_random_numbers:
                     concluded.other_random_numbers = True
                 if part.kind not in excused:
@@ -116,14 +117,16 @@ class ComparedPhase:
     def _is_noisy(self, part: ValueGroup) -> bool:
         return _largest(part) > (self.comparison.noise.rtol or CAP)
 
-    def _excuse(self, part: ValueGroup) -> str | None:
-        if self.other_random_numbers:
-            return self.other_random_numbers
-        if self.comparison.expected.call.miscounts_devices:
+    def _excuse(self, part: ValueGroup, difference: Difference) -> str | None:
+        if difference.kind != "nonfinite" and self.comparison.expected.call.miscounts_devices:
             return (
                 "its mesh was cut down to one device, which a constant such as a division by the "
                 "device count does not follow; let the mesh's shape follow the devices"
             )
+        if difference.kind in ("nonfinite", "shape"):
+            return None
+        if self.other_random_numbers:
+            return self.other_random_numbers
         if "unclear" in (part.growth, self.comparison.gradient.growth):
             return (
                 "its batch grows with the devices, and its loss is neither a mean nor a sum over "
