@@ -85,7 +85,7 @@ class FrameworkAdapter(Adapter):
             return ()
         return self._jax.live_arrays() if hasattr(self._jax, "live_arrays") else ()
 
-    def _note_execution(self, executable: Any, arguments: Any, results: Any) -> None:
+    def _note_execution(self, executable: Any, arrays: Iterable[Any]) -> None:
         """Counts a program's devices as working, unless it only moved data."""
         devices = executable.local_devices()
         names = self._names_of(devices)
@@ -96,8 +96,7 @@ class FrameworkAdapter(Adapter):
             self.on_program(program)
         if not _only_moves_data(program):
             self._has_computed = True
-            is_plain = len(devices) == 1 or not self.is_for_script
-            if is_plain or _is_shared(program, (arguments, results)):
+            if len(devices) == 1 or not self.is_for_script or _is_shared(program, arrays):
                 self._working |= names
         elif len(devices) > 1:
             self.update_used()  # while what it moved is still alive
@@ -116,7 +115,7 @@ class FrameworkAdapter(Adapter):
         with own_code("noting which devices JAX used"):
             is_bare = private.has(private.OLDEST_EXECUTE)
             compiled = executable if is_bare else executable.xla_executable
-            self._note_execution(compiled, arguments, results)
+            self._note_execution(compiled, itertools.chain(arguments, results))
         return results
 
 
@@ -133,12 +132,11 @@ def _only_moves_data(program: str) -> bool:
     return False
 
 
-def _is_shared(program: str, arguments_and_results: Any) -> bool:
+def _is_shared(program: str, arrays: Iterable[Any]) -> bool:
     """Whether each device did a part of the work, rather than each the whole."""
     is_old_pmap = "num_partitions=" not in program.partition("\n")[0]
     if is_old_pmap or _COLLECTIVE.search(program):
         return True
-    arrays = itertools.chain(*arguments_and_results)
     return any(not a.sharding.is_fully_replicated for a in arrays if hasattr(a, "sharding"))
 
 
