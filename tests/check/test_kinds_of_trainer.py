@@ -95,3 +95,47 @@ def test_ignored_values_are_left_out_and_that_is_said(project, glob, code):
     assert result.code == code, result.stdout
     assert f"--ignore: values named {glob} are left out" in result.check["adjusted"]
     assert code or "logs" not in agreed(result)
+
+
+@slow
+@pytest.mark.parametrize("count", ["", "for-each-device"])
+@pytest.mark.parametrize(("fault", "causes"), [("", []), ("standardised", ["per-shard"])])
+def test_shuffled_minibatches_neither_hide_a_fault_nor_raise_an_alarm(
+    project, count, fault, causes
+):
+    source = (TRAINERS / "policy_with_minibatches.py").read_text()
+    result = check(project, source, "--stack", "jax", "--", count, fault, devices="2,4")
+    found = [finding["cause"] for finding in result.check["findings"]]
+    assert (result.code, found) == (len(causes), causes * 2), result.stdout
+
+
+@slow
+def test_a_script_may_take_its_logs_out_of_a_steps_result(project):
+    source = WRONG_LOG.replace("psum", "pmean").replace("logs['total']", "logs.pop('total')")
+    result = check(project, source, "--stack", "jax")
+    assert (result.code, "skipped" in result.stdout) == (0, False), result.stdout
+
+
+@slow
+@pytest.mark.parametrize(("combine", "code"), [("pmean", 0), ("psum", 1)])
+def test_a_loop_on_the_oldest_jax_that_is_supported(project, combine, code):
+    pins = "jax==0.4.13\njaxlib==0.4.13\nscipy<1.12\nnumpy<2\nml_dtypes<0.3\n"
+    (project.folder / "requirements.txt").write_text(pins)
+    source = WRONG_LOG.replace("psum", combine)
+    result = check(project, source, "--stack", "requirements.txt", "--python", "3.11")
+    assert (result.code, "updates" in agreed(result)) == (code, True), result.stdout
+
+
+@slow
+def test_an_older_jax_is_said_to_be_that(project):
+    source = WRONG_LOG.replace("print(", "str(")
+    result = check(project, source, "--stack", KERAS_2)
+    assert (result.code, "needs JAX 0.4.13 or later" in result.stdout) == (3, True), result.stdout
+
+
+@slow
+def test_a_step_inside_a_method_has_its_lines_and_a_reduction_is_no_step(project):
+    result = check_trainer(project, "step_in_a_method", KERAS_2)
+    first = result.check["findings"][0]
+    assert (first["cause"], "reduce_mean(errors)" in first["code"]) == ("scale", True)
+    assert not [word for word in ("never ran", "reduce_helper") if word in result.stdout]

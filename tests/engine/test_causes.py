@@ -124,3 +124,50 @@ def test_a_finding_names_the_step_and_its_factor(tmp_path):
     (finding,) = check(loop(combine=means_added_up), tmp_path).result.findings
     assert finding.ratio == pytest.approx(4, rel=1e-3)
     assert finding.function == "gradient"
+
+
+def with_weight_decay(factor):
+    """It divides a sum by the script's own batch size, and adds a term that has no rows."""
+
+    def combine(w, parts):
+        return w - 0.1 * factor(len(parts)) * (sum(g for g, _ in parts) / (4 * len(parts)) + w)
+
+    return combine
+
+
+def in_fours(on_shard):
+    def fixed(replica, w, x):
+        return on_shard(replica, w, x.reshape(4, 6))
+
+    return fixed
+
+
+@pytest.mark.parametrize(
+    ("on_shard", "combine", "causes"),
+    [
+        (in_fours(gradient), averaged, []),
+        (in_fours(gradient), means_added_up, ["scale"]),
+        (in_fours(gradient), first_replica_alone, ["not-reduced"]),
+        (in_fours(centred), averaged, ["per-shard"]),
+        (in_fours(drawing(lambda replica: 0)), averaged, ["repeated-draws"]),
+        (in_fours(drawing(lambda replica: replica.index)), averaged, []),
+        (gradient, with_weight_decay(lambda devices: 1), []),
+        (gradient, with_weight_decay(lambda devices: devices), ["scale"]),
+        (centred, with_weight_decay(lambda devices: 1), ["per-shard"]),
+    ],
+)
+def test_a_step_that_is_written_for_a_batch_that_grows(tmp_path, on_shard, combine, causes):
+    def train(parallel, devices):
+        loop(on_shard, combine, last=4 * devices, size=lambda n: 4 * n)(parallel, devices)
+
+    judgement = check(train, tmp_path)
+    assert judgement.verdict == ("broken" if causes else "passed"), judgement.reason
+    assert [finding.cause for finding in judgement.result.findings] == causes, judgement.reason
+
+
+def test_fixed_shapes_give_no_pass_where_neither_a_factor_nor_moved_rows_explain_it(tmp_path):
+    def train(parallel, devices):
+        loop(in_fours(gradient), shifted, 4 * devices, lambda n: 4 * n)(parallel, devices)
+
+    judgement = check(train, tmp_path)
+    assert (judgement.verdict, "shapes are fixed" in judgement.reason) == ("error", True)

@@ -106,6 +106,8 @@ FAULTS = [
     ("mispaired-rows", Job(labels=lambda host, rows: LABELS[rows.reshape(-1, host.devices).T.ravel()])),
     ("dropped-rows", Job(rows=lambda host, start, size: np.arange(start, start + size) % (ROWS // host.devices))),
     ("dropped-rows", replace(RANDOM, held_out=lambda host: ROWS + np.arange(HELD_OUT // host.devices * host.devices))),
+    ("dropped-rows", replace(GROWING, epochs=lambda host: 40 // host.devices, rows=lambda host, start, size: np.arange(start, start + size) % (ROWS // host.devices))),
+    ("dropped-rows", replace(GROWING, epochs=lambda host: 8 // host.devices)),
     ("extra-rows", Job(mask=lambda host, real, padded: np.ones(padded))),
     ("extra-rows", replace(GROWING, mask=lambda host, real, padded: np.ones(padded))),
     ("extra-rows", Job(held_out=lambda host: ROWS + np.arange(HELD_OUT + -HELD_OUT % host.devices) % HELD_OUT)),

@@ -207,6 +207,8 @@ class _ScriptRuns:
         steps = {}
         for cell in reversed(self._cells):
             own = results | self._job.as_controls(cell, evidence[cell.id], alone)
+            if controls.awaits_moved_rows(first[cell.id]) and needed[controls.EXPLAIN] != cell:
+                own[controls.EXPLAIN] = control(controls.EXPLAIN, cell)
             steps[cell.id] = (
                 script.judge(cell, evidence[cell.id], alone, own) if own else first[cell.id]
             )

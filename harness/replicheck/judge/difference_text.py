@@ -54,7 +54,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def _clause(difference: Difference, against: Against) -> str:
-    what = _subject(difference)
+    what = subject(difference.part, difference.name)
     if difference.kind == "missing":
         return f"did not record {what}, which {against.name} has"
     if difference.kind == "extra":
@@ -74,9 +74,9 @@ def _clause(difference: Difference, against: Against) -> str:
     return f"{what} is {_how_far_off(difference, against)}"
 
 
-def _subject(difference: Difference) -> str:
-    one, whole = _SUBJECTS[difference.part]
-    return one.format(difference.name) if difference.name else whole
+def subject(part: Part, name: str | None) -> str:
+    one, whole = _SUBJECTS[part]
+    return one.format(name) if name else whole
 
 
 def _how_far_off(difference: Difference, against: Against) -> str:

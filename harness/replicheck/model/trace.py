@@ -24,6 +24,7 @@ Experiment = Literal[
     "rotated",
     "across-shards",
     "within-shards",
+    "dealt",
     "fixed-random",
 ]
 ValueKind = Literal[
@@ -149,6 +150,7 @@ class CheckedCall(Record, frozen=True):
     build_error: str | None = None  # what Keras raised for a model with no call()
     not_replayed: str | None = None  # why it could not take the first run's arguments
     replay_raised: bool = False
+    rows_taken: int = 0  # the first of each batch, if its shapes are fixed to fewer than it has
     # What its step does
     is_distributed: bool = False
     is_functional: bool = False  # all that it does is in its results, as in JAX
@@ -278,6 +280,7 @@ class Trace(Record, frozen=True):
     functions: tuple[str, ...] = ()  # the compiled ones that it called
     unchecked_update: str | None = None  # a line that applies gradients outside any checked call
     unchecked_gradient: str | None = None  # and one that takes a gradient there
+    too_old: str | None = None  # the release that a driver needs, and the one that it met
     uncalled: tuple[str, ...] = ()  # its own compiled functions that it never called
     names: tuple[str, ...] = ()  # in the job as written: those that its own code uses
     joins_cluster: bool = False  # it called jax.distributed.initialize, or has several workers

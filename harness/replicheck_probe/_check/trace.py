@@ -104,6 +104,7 @@ class CheckedCall:
         self.build_error: Optional[str] = None
         self.not_replayed: Optional[str] = None
         self.replay_raised = False
+        self.rows_taken = 0
         # What its step does
         self.is_distributed = False
         self.is_functional = False
@@ -208,6 +209,7 @@ class Trace:
         self.functions: List[str] = []
         self.unchecked_update: Optional[str] = None
         self.unchecked_gradient: Optional[str] = None
+        self.too_old: Optional[str] = None
         self.uncalled: List[str] = []
         self.names: Set[str] = set()
         self.joins_cluster = False

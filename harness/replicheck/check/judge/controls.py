@@ -30,7 +30,7 @@ def needed(
         found[AGAIN] = cell.reference
     if any(finding.call and finding.how for finding in findings):
         found[EXPLAIN] = cell
-    elif judgement.result and judgement.result.awaits == "moved rows":
+    elif awaits_moved_rows(judgement):
         found |= {AGAIN: cell.reference, EXPLAIN: cell}
     is_empty = failures.has_predicted(reference) and not reference.has_numbers
     if failures.may_be_the_strategy(reference) or (is_empty and reference.trace.has_strategy):
@@ -40,6 +40,11 @@ def needed(
     if is_first and evidence.outcome.busy and failures.own_failure(cell, evidence, reference):
         found[HANGS_AGAIN] = cell
     return found
+
+
+def awaits_moved_rows(judgement: Judgement) -> bool:
+    """Whether its values differ with an excuse, which only a control on its devices can settle."""
+    return bool(judgement.result and judgement.result.awaits == "moved rows")
 
 
 def suspects(judgements: Iterable[Judgement]) -> dict[str, list[int]] | None:

@@ -5,7 +5,7 @@ import re
 from replicheck.check.judge.calls.findings import CallPlace
 from replicheck.judge import hangs, machine_errors
 from replicheck.judge.difference_text import listed
-from replicheck.judge.error_messages import describe_failure
+from replicheck.judge.error_messages import describe_failure, one_line
 from replicheck.model.cell import Cell
 from replicheck.model.finding import Finding
 from replicheck.model.outcome import Evidence, Outcome
@@ -171,6 +171,10 @@ def why_unusable(cell: Cell, evidence: Evidence) -> str | None:
             return f"captured nothing: all that it recorded is empty ({listed(empty)})"
         if trace.framework == "tf1":
             return "trains in sessions, whose steps cannot be replayed"
+        if trace.too_old:
+            return f"has no step that can be replayed: that needs {trace.too_old}"
+        if call := next((call for call in trace.calls if call.not_replayed), None):
+            return f"could not give {call.title} its batch: {one_line(call.not_replayed or '')}"
         if trace.functions:
             return (
                 "captured nothing: no training step was found among its compiled functions "

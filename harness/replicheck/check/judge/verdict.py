@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -30,7 +30,6 @@ from replicheck.model.outcome import Evidence
 from replicheck.model.verdict import Judgement
 
 _LISTED_FINDINGS = 8
-_SKIPPING = "the steps after {}, where the script raises only if steps are skipped"
 
 
 def judge(
@@ -84,7 +83,8 @@ class _ScriptJudge:
             and not self._strategy_is_to_blame
         ):
             return Judgement("error", self._problem_on_one_device)
-        concluded = compare_calls(self.cell, self.evidence, self.reference).concluded
+        calls = compare_calls(self.cell, self.evidence, self.reference)
+        concluded = replace(calls, replayed=self._own_replay).concluded
         if two_runs := self._unrepeatable():
             concluded = self._despite(two_runs, concluded)
         if (
@@ -125,6 +125,12 @@ class _ScriptJudge:
             "recorded values": self.reference.values,
         }
         return _judgement(concluded, agreement, tuple(name for name in aspects if aspects[name]))
+
+    @property
+    def _own_replay(self) -> Evidence | None:
+        run = self.controls.get(EXPLAIN)
+        is_own = run and run.outcome.devices_found == self.evidence.outcome.devices_found
+        return run if is_own else None
 
     @cached_property
     def _failed(self) -> str | None:
@@ -171,7 +177,7 @@ class _ScriptJudge:
         failed, trace, alone = self._failed, self.evidence.trace, self.reference
         if not failed:
             if self._only_after_skipping(alone, AS_WRITTEN_ALONE):
-                concluded.not_compared.append(_SKIPPING.format(alone.trace.raised_at))
+                concluded.not_compared.append(_after_skipping(alone))
             elif also := own_failure(self.cell.reference, alone):
                 concluded.inconclusive.append(f"on one device alone, the script {also}")
             if apart := hangs.stalled_elsewhere(self.evidence, alone):
@@ -196,7 +202,7 @@ class _ScriptJudge:
                 f"what follows {trace.raised_at}, where one device also {failed}"
             )
         elif self._only_after_skipping(self.evidence, AS_WRITTEN):
-            concluded.not_compared.append(_SKIPPING.format(trace.raised_at))
+            concluded.not_compared.append(_after_skipping(self.evidence))
         elif self._may_test_its_training():
             concluded.inconclusive.append(
                 f"the script {failed}, but its steps were skipped; give it fewer of them"
@@ -283,6 +289,11 @@ def reason_of(findings: Sequence[Finding]) -> str:
     if (more := len(findings) - _LISTED_FINDINGS) > 0:
         lines.append(f"and {more} more, listed in the record")
     return "\n".join(lines)
+
+
+def _after_skipping(run: Evidence) -> str:
+    place = run.trace.raised_at or "the first few"
+    return f"the steps after {place}, where the script raises only if steps are skipped"
 
 
 def _awaited(concluded: Conclusions) -> Literal["job", "moved rows"] | None:

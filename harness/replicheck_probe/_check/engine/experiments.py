@@ -93,7 +93,7 @@ def _own_rows_tiled(now: Situation, batch: Batch) -> Optional[Batch]:
 def _first_shard_everywhere(now: Situation, batch: Batch) -> Optional[Batch]:
     if not batch.size or batch.size % now.devices:
         return None
-    shard = batch.size // math.gcd(batch.size, now.most_devices)
+    shard = batch.stored_size // math.gcd(batch.stored_size, now.most_devices)
     return batch._replace(rows=np.arange(batch.size) % shard, period=shard)
 
 
@@ -103,19 +103,37 @@ def _shards_moved_by(places: int) -> Callable[[Situation, Batch], Optional[Batch
         if not tiled or now.devices == 1:
             return None
         rows = np.roll(np.arange(batch.size), places * batch.size // now.devices)
-        return tiled._replace(rows=rows)
+        return batch._replace(rows=rows, period=1)
 
     return moved
 
 
-def _rows_moved(across_shards: bool) -> Callable[[Situation, Batch], Optional[Batch]]:
+def _rows_moved(move: Callable[[Any], Any]) -> Callable[[Situation, Batch], Optional[Batch]]:
+    """`move` takes the numbers of the rows, as a table with a line for each shard."""
+
     def moved(now: Situation, batch: Batch) -> Optional[Batch]:
         if now.devices == 1 or batch.size % now.devices or batch.size < 2 * now.devices:
             return None
         shards = np.arange(batch.size).reshape(now.devices, -1)
-        return batch._replace(rows=(shards.T if across_shards else shards[:, ::-1]).ravel())
+        return batch._replace(rows=move(shards).ravel(), period=1)
 
     return moved
+
+
+def _every_other_to_the_next_shard(shards: Any) -> Any:
+    """Each row keeps its place in a shard, and so its minibatch and its random numbers."""
+    return np.where(np.arange(shards.shape[1]) % 2, np.roll(shards, 1, 0), shards)
+
+
+def _neighbours_swapped(shards: Any) -> Any:
+    places = np.arange(shards.shape[1])
+    return shards[:, np.minimum(places ^ 1, places[-1])]
+
+
+def _dealt(now: Situation, batch: Batch) -> Optional[Batch]:
+    in_turn = _rows_moved(lambda shards: shards.reshape(-1, len(shards)).T)
+    is_due = now.call.random_layout == "unmatched" and not batch.number
+    return in_turn(now, batch) if is_due else None
 
 
 def _if_half_precision(now: Situation, batch: Batch) -> Optional[Batch]:
@@ -156,8 +174,11 @@ FURTHER = (
     Experiment("rotated", When.AFTER_A_FINDING, _shards_moved_by(1)),
     # Does it matter which replica has a row? That needs no run on one device. It says nothing of a
     # step that changes when the rows only move within their shards.
-    Experiment("across-shards", When.AFTER_A_FINDING, _rows_moved(True)),
-    Experiment("within-shards", When.AFTER_A_FINDING, _rows_moved(False)),
+    Experiment("across-shards", When.AFTER_A_FINDING, _rows_moved(_every_other_to_the_next_shard)),
+    Experiment("within-shards", When.AFTER_A_FINDING, _rows_moved(_neighbours_swapped)),
+    # Does a step that shuffles only put other rows into its minibatches? If the rows are dealt to
+    # the shards in turn, their first minibatches together are the first on one device.
+    Experiment("dealt", When.AFTER_A_FINDING, _dealt),
     # Does the difference come only from the random numbers?
     Experiment("fixed-random", When.AFTER_A_FINDING, _if_random, fixes_random_numbers=True),
 )

@@ -10,6 +10,8 @@ import copy
 import re
 from typing import Any, Callable, Dict, Generic, Hashable, List, Optional, Tuple, TypeVar
 
+import numpy as np
+
 from replicheck_probe._check.engine.experiments import Batch
 from replicheck_probe._check.engine.step import Step, run_experiments
 from replicheck_probe._check.script.script_run import ScriptRun
@@ -99,6 +101,10 @@ class LoopStep(Step, Generic[Arguments]):
         """Moves the counters over a call that is skipped, and returns the last result with them."""
         return result
 
+    def unshared(self, result: Any) -> Any:
+        """Returns the result in new dicts and lists, since the script may change those it gets."""
+        return result
+
     def can_return(self, result: Any) -> bool:
         """Whether an earlier result can be given to the script again."""
         return True
@@ -117,7 +123,7 @@ class LoopStep(Step, Generic[Arguments]):
             script.early_end.skip_call(f"further calls of {call.function}()", may_be_last)
             if not is_new and self.can_return(self._results[shapes]):
                 with own_code("skipping a step"):
-                    return self.advance(arguments, self._results[shapes])
+                    return self.advance(arguments, self.unshared(self._results[shapes]))
         with script.inside(call):
             if is_due:
                 name = f"{call.id}.{len(self.batch_sizes)}"
@@ -132,7 +138,7 @@ class LoopStep(Step, Generic[Arguments]):
         if is_new and len(self._results) < _NOTED_SIZES:
             call.own_batch_sizes[call.count] = self.batch_size(arguments)
         self._results[shapes] = result
-        return result
+        return self.unshared(result)
 
     def set_trains(self, trains: bool) -> None:
         """Corrects the call's method, for a driver that learns it only in `warm_up`."""
@@ -154,7 +160,10 @@ class LoopStep(Step, Generic[Arguments]):
         size, own_size = self.load(arguments, stored, is_own)
         self.batch_sizes.append(size)
         call.phases.setdefault(call.method, Phase(self.batch_sizes, own_size))
-        batch = Batch(call.method, number, size, own_size)
+        if call.rows_taken and size != self.batch_sizes[0]:
+            raise CannotReplay("its shapes are fixed")
+        rows = np.arange(call.rows_taken) if call.rows_taken else None
+        batch = Batch(call.method, number, size, own_size, rows)
         self.script.note_step(call, call.method, number)
         if number == 0:
             self.warm_up(batch)
@@ -168,12 +177,23 @@ class LoopStep(Step, Generic[Arguments]):
             try:
                 self._check(arguments, shared.get(f"{call.id}.{number}"), is_own=False)
             except Exception as error:
+                fewer_rows = 0 if number or call.rows_taken else self._smaller_own_size()
+                del self.batch_sizes[number:]
+                call.phases = call.phases if number else {}
+                if fewer_rows:  # its shapes may be fixed to a batch that grows with the devices
+                    call.rows_taken = fewer_rows
+                    continue
                 call.replay_raised = not isinstance(error, CannotReplay)
                 raised = f"it raised {with_its_type(error)}"
                 call.not_replayed = raised if call.replay_raised else str(error)
-                del self.batch_sizes[number:]
-                call.phases = call.phases if number else {}
                 return
+
+    def _smaller_own_size(self) -> int:
+        """The script's batch size here, if the stored batch is several of those. Otherwise 0."""
+        for sizes, own, _ in self.call.phases.values():
+            if 0 < own < sizes[0] and not sizes[0] % own:
+                return own
+        return 0
 
 
 def function_id(name: str, source: Optional[SourceLine]) -> str:

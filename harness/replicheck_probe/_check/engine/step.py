@@ -85,7 +85,7 @@ def run_experiments(step: Step, batches: List[Batch]) -> Any:
     with own_code(f"ending {call.method}"):
         if is_first and when is When.ON_ONE_DEVICE:
             call.resolution = step.resolution()
-        elif is_first and when is When.AFTER_A_FINDING:
+        elif is_first and when is When.AFTER_A_FINDING and not call.rows_taken:
             step.describe()
         step.finish()
     return result

@@ -11,7 +11,7 @@ import numpy as np
 from replicheck_probe._check.keras import variables
 from replicheck_probe._check.keras.variables import Named
 from replicheck_probe._check.script.script_run import ScriptRun
-from replicheck_probe._frameworks.private.keras import learning_rate_holder
+from replicheck_probe._frameworks.private.keras import learning_rate_holder, version_of
 
 
 class LearningRates:
@@ -65,6 +65,10 @@ def current_rates(optimizers: Named) -> Dict[str, float]:
         rate: Any = getattr(optimizer, "learning_rate", None)
         if hasattr(rate, "get_config"):  # the older optimizers of Keras 2 return the schedule
             rate = rate(sys.modules["tensorflow"].cast(optimizer.iterations, "float32"))
+        elif version_of(optimizer).startswith("2.") and hasattr(_schedule(optimizer), "get_config"):
+            rate = _schedule(optimizer)(
+                optimizer.iterations
+            )  # its newer ones, the last step's rate
         if rate is not None:
             rates[label] = float(variables.read(rate() if callable(rate) else rate))
     return rates

@@ -24,6 +24,11 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     return function(nest)
 
 
+def unshared(nest: Any) -> Any:
+    """Returns the same values in new dicts and lists."""
+    return sys.modules["tensorflow"].nest.map_structure(lambda leaf: leaf, nest)
+
+
 def leaves(nest: Any) -> List[Any]:
     found: List[Any] = []
     map_leaves(found.append, nest)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from replicheck.check.judge.calls import caveats, replica_faults
+from replicheck.check.judge.calls import caveats, other_batches, replica_faults
 from replicheck.check.judge.calls.batch_growth import BatchGrowth
 from replicheck.check.judge.calls.conclusions import ComparedPhase, Conclusions
 from replicheck.check.judge.calls.findings import CallPlace
@@ -36,6 +36,7 @@ class CallComparison:
     against: Against = ON_ONE_DEVICE
     # Only between two stacks: their runs on one device, which measured the noise.
     references: Sequence[Evidence] = ()
+    replayed: Evidence | None = None  # the control that has run `actual` with other batches
 
     @cached_property
     def phases(self) -> list[ComparedPhase]:
@@ -59,7 +60,7 @@ class CallComparison:
     def concluded(self) -> Conclusions:
         concluded = Conclusions()
         for phase in self.phases:
-            phase.add_to(concluded)
+            self._settled(phase).add_to(concluded)
             if self.devices > 1:
                 self._add_as_written(concluded, phase)
         self._add_failures(concluded)
@@ -106,7 +107,14 @@ class CallComparison:
         comparison = kind(actual, expected, noise, self.devices, batch_sizes, growth, bool(alone))
         place = CallPlace(self.devices, own, phase)
         of_replicas = (parts.left_out, parts.has_gradients, parts.partial_sums)
-        return ComparedPhase(place, comparison, self.against, unlike, *of_replicas)
+        has_other_rows = own.rows_taken != other.rows_taken
+        return ComparedPhase(place, comparison, self.against, unlike, *of_replicas, has_other_rows)
+
+    def _settled(self, phase: ComparedPhase) -> ComparedPhase:
+        if not (self.replayed and phase.place.call):
+            return phase
+        again = RunValues(self.replayed).of_phase(phase.place.call.id, phase.place.phase)
+        return other_batches.settled(phase, again)
 
     def _random_numbers_differ(self, own: CheckedCall, other: CheckedCall) -> bool:
         if "own" in (own.random_layout, other.random_layout):

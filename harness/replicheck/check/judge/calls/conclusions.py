@@ -20,6 +20,10 @@ _PLURALS = {
     "state": "non-trainable weights",
     "metrics": "metric variables",
 }
+_FIXED_SHAPES = (
+    "its shapes are fixed to a batch that grows with the devices, and its results are not those of "
+    "one device on one shard; give it one global batch size"
+)
 
 
 @dataclass
@@ -56,10 +60,30 @@ class ComparedPhase:
     left_out: Sequence[str] = ()  # results that are each replica's own
     has_own_gradients: bool = False
     partial_sums: Sequence[str] = ()  # variables in which the replicas' parts add up as they should
+    has_other_rows: bool = False  # a run could take only as many as its own batch has
     uses_partial_sums: bool = False  # of another step. A replay gives all replicas the first part
+    is_in_part: bool = False  # it is of other batches, on which not all results can be compared
+
+    @property
+    def differs(self) -> bool:
+        return any(part.differences for part in self.comparison.compared)
+
+    @property
+    def agrees(self) -> bool:
+        return not self.differs and any(map(_could_differ, self.comparison.compared))
+
+    @property
+    def has_unclear_growth(self) -> bool:
+        return any(part.growth == "unclear" for part in self.comparison.compared)
 
     def add_to(self, concluded: Conclusions) -> None:
         place, parts = self.place, self.comparison.compared
+        if self.has_other_rows:
+            kind = self.comparison.gradient.kind if place.phase in TRAINING else "logs"
+            finding = place.finding(kind, _FIXED_SHAPES, 0)
+            concluded.inconclusive.append(finding.text)
+            concluded.excused[finding.text] = finding
+            return
         wrong = [part for part in parts if part.differences]
         noisy = [part for part in parts if not part.differences and self._is_noisy(part)]
         right = [part for part in parts if not part.differences and not self._is_noisy(part)]
@@ -174,6 +198,8 @@ class ComparedPhase:
             yield f"{derived}: its loss depends on a batch size that grows with the devices"
         if names := list(comparison.flipped_counts):
             yield f"in {title}, counts that rounding moved by a prediction: {listed(names)}"
+        if self.is_in_part:
+            yield f"in {title}, the results that follow the number or the order of its rows"
         if self.left_out:
             yield f"in {title}, results that are each replica's own: {listed(self.left_out)}"
         if lost := comparison.not_finite:

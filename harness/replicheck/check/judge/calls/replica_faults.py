@@ -22,7 +22,9 @@ def drift(place: CallPlace, comparison: PhaseComparison) -> Iterator[Finding]:
 
 def repeated_draws(place: CallPlace, comparison: PhaseComparison) -> Iterator[Finding]:
     """The first random op that gave the batch fewer different numbers than on one device."""
-    on_one = {op.name: op.distinct_numbers or 0 for op in comparison.expected.call.random_ops}
+    alone = comparison.expected.call
+    share = comparison.devices if alone.rows_taken else 1  # it had the rows of one shard
+    on_one = {op.name: share * (op.distinct_numbers or 0) for op in alone.random_ops}
     for op in comparison.actual.call.random_ops:
         count, expected = op.distinct_numbers or 0, on_one.get(op.name, 0)
         if op.repeats and count < expected:

@@ -39,6 +39,11 @@ class PhaseValues:
         others |= {("compared", kind): others[experiment, kind] for kind in kinds}
         return replace(self, _steps=others) if kinds else None
 
+    def with_only(self, compared: Mapping[ValueKind, Steps]) -> "PhaseValues":
+        """Returns other values as `compared`, with this run's learning rates."""
+        kinds = {**compared, "rate": self.steps("rate")}
+        return replace(self, _steps={("compared", kind): kinds[kind] for kind in kinds})
+
     def without(self, names: Collection[str]) -> "PhaseValues":
         def kept(named: Named) -> Named:
             return {name: value for name, value in named.items() if name not in names}

@@ -14,6 +14,8 @@ from replicheck.check.judge.calls.values import RunValues
 from replicheck.check.judge.causes.advice import usual_fix
 from replicheck.check.judge.causes.divergence import Divergence
 from replicheck.check.judge.causes.replays import Replays
+from replicheck.judge.difference_text import subject
+from replicheck.model.difference import Part
 from replicheck.model.finding import Cause, Finding, Located
 from replicheck.model.outcome import Evidence
 from replicheck.model.trace import CheckedCall, SourceLine, ValueKind
@@ -53,8 +55,10 @@ class Explanation:
         is_replayed = _call_in(self.several, finding)
         if not (change := is_replayed and self._replays(finding).change_across_shards(finding)):
             return None
-        text = f"{finding.text}; it changes by {change:.1%} when rows move to other replicas"
-        cause: Cause = "per-shard" if self._replays(finding).is_combined(finding) else "not-reduced"
+        place, colon, _ = finding.text.partition(": ")
+        what = subject(cast(Part, finding.kind), finding.path)
+        text = f"{place}{colon}{what} changes by {change:.2%} when rows move to other replicas"
+        cause = self._replays(finding).cause_of_change(finding)
         return self._explained(finding.model_copy(update={"text": text}), False, cause)
 
     def _explained(self, finding: Finding, has_drift: bool, known: Cause | None = None) -> Finding:
@@ -88,7 +92,8 @@ class Explanation:
         cause: Cause = "unknown"
         if replayed := _call_in(self.several, finding):
             cause = self._replays(finding).cause(finding, self._suspected(finding, replayed))
-        if cause == "unknown" and finding.kind == "value" and finding.how == "scaled":
+        is_of_many = finding.kind in ("value", *_FROM_THE_GRADIENT)
+        if cause == "unknown" and is_of_many and finding.how == "scaled":
             return "scale" if finding.ratio and finding.error != 1 else cause
         return cause
 

@@ -53,12 +53,11 @@ class Replays:
         least = mostly_rounding(self.several.call.least_noise)
         return change if change > max(least, relative_error(*within) / _SHARE) else None
 
-    def is_combined(self, finding: Finding) -> bool:
-        """Whether the values stay when whole shards change their replicas."""
+    def cause_of_change(self, finding: Finding) -> Cause:
+        """For values that change across the shards: they stay when whole shards move, or not."""
         rotated = self._pairs(finding, self.several, "rotated", self.several, "whole")
-        return not rotated or relative_error(*rotated) <= mostly_rounding(
-            self.several.call.least_noise
-        )
+        least = mostly_rounding(self.several.call.least_noise)
+        return "not-reduced" if rotated and relative_error(*rotated) > least else "per-shard"
 
     def cause(self, finding: Finding, suspected: Cause) -> Cause:
         """Returns the cause. `suspected` is what the step's operations suggest.
@@ -81,8 +80,11 @@ class Replays:
                 across = self._pairs(finding, self.several, "across-shards", self.several, "whole")
                 matters = not across or relative_error(*across) > _SHARE * small
                 return "per-shard" if matters else suspected
-            return "scale" if is_factor and suspected == "unknown" else suspected
-        return "not-reduced" if is_same or is_factor else "unknown"
+            if suspected != "unknown" or is_factor:
+                return "scale" if suspected == "unknown" else suspected
+        elif is_same or is_factor:
+            return "not-reduced"
+        return self.cause_of_change(finding) if self.change_across_shards(finding) else "unknown"
 
     def _is_factor(self, value: Array, expected: Array) -> bool:
         """Whether one is a multiple of the other. Of single numbers, only a device count counts."""

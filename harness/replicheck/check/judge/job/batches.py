@@ -8,6 +8,8 @@ from replicheck.model.finding import Cause, Finding
 
 _MOST_STEPS = 0.8  # of them must show a fault. A few may by chance, in a dataset with few rows
 _LEAST_LOST = 0.2  # of the rows. A last batch that is dropped loses fewer
+_FEWEST_EXAMPLES = 0.52  # of those on one device. A larger last batch that is dropped leaves more
+_COVER_THE_DATA = "have the shards of all devices cover the data, and count steps in global batches"
 
 
 def compare(pair: Pair, concluded: JobConclusions) -> None:
@@ -21,6 +23,12 @@ def compare(pair: Pair, concluded: JobConclusions) -> None:
         concluded.agree("batches", f"the rows of {counted(len(pair.steps), 'training step')}")
     else:
         concluded.agree("batches", "each device has rows of its own")
+
+
+def compare_amounts(pair: Pair, concluded: JobConclusions) -> None:
+    """For runs that skip their steps, which reach the end where real ones may not."""
+    if pair.shows_batches and (finding := _lost_rows(pair) or _fewer_examples(pair)):
+        concluded.findings.append(finding)
 
 
 def _same_rows(pair: Pair) -> Finding | None:
@@ -78,8 +86,25 @@ def _lost_rows(pair: Pair) -> Finding | None:
     if not seen <= expected or lost < max(_LEAST_LOST * len(expected), step.size):
         return None
     text = f"it never trains on {lost} of the {len(expected)} rows that it has {pair.there}"
-    fix = "have the shards of all devices cover the data, and count steps in global batches"
-    return _finding(pair, step, "dropped-rows", text, ratio=len(seen) / len(expected), remedy=fix)
+    ratio = len(seen) / len(expected)
+    return _finding(pair, step, "dropped-rows", text, ratio=ratio, remedy=_COVER_THE_DATA)
+
+
+def _fewer_examples(pair: Pair) -> Finding | None:
+    """Rows that are augmented are never the same, but they can be counted."""
+
+    def counts(of: Pair) -> tuple[int, int] | None:
+        is_whole = of.several.is_whole and of.fewer.is_whole
+        return (of.several.examples, of.fewer.examples) if is_whole else None
+
+    own = counts(pair)
+    if not own or pair.growth == 1 or own[0] > _FEWEST_EXAMPLES * own[1]:
+        return None
+    if counts(pair.control("repeat")) != own:
+        return None
+    text = f"the job trains on {own[0]} examples in all, and on {own[1]} {pair.there}"
+    more = {"ratio": own[0] / own[1], "remedy": _COVER_THE_DATA}
+    return _finding(pair, pair.several.training[0], "dropped-rows", text, **more)
 
 
 def _distinct(steps: list[TrainingStep]) -> set[int]:

@@ -114,6 +114,7 @@ class JobComparison:
             lambda: schedules.compare_lengths(pair, concluded),
         )
         self._until_a_finding(
+            lambda: batches.compare_amounts(pair, concluded),
             *(of_schedule if self._knows_batch_sizes else ()),
             lambda: evaluation.compare(pair, concluded),
             lambda: self._results[1].add_to(concluded),

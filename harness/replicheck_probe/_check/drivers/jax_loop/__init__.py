@@ -22,7 +22,7 @@ from replicheck_probe._frameworks.private.jax import IS_OUTSIDE_A_TRACE
 from replicheck_probe._hooks.errors import own_code
 from replicheck_probe._hooks.patching import patch, patch_everywhere, release
 
-_OLDEST = (0, 4, 28)
+_OLDEST = "0.4.13"
 
 
 class JaxLoop(Driver):
@@ -38,7 +38,9 @@ class JaxLoop(Driver):
         self._steps: StepsByForm[JaxStep] = StepsByForm(script)
 
     def install(self, module: Any) -> None:
-        if release(module.__version__) < _OLDEST or self.is_bare:
+        if release(module.__version__) < release(_OLDEST):
+            self.script.trace.too_old = f"JAX {_OLDEST} or later, and this is {module.__version__}"
+        if self.script.trace.too_old or self.is_bare:
             return
         if self.job:
             self._origins.watch(module)

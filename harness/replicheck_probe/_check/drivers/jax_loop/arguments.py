@@ -61,9 +61,13 @@ class Placement:
     def row_axes(self, call: JaxCall, roles: Roles, names: List[str]) -> Dict[int, int]:
         """The arguments that are the batch, each with its axis of rows in one device's part."""
         axes, sizes = {}, {}
+        # An axis of length 1 that the weights have too comes from a `vmap` around the whole step.
+        shapes = [np.shape(call.leaves[index]) for index in self.stacked]
+        is_wrapped = bool(roles.carried) and all(shape[1:2] == (1,) for shape in shapes)
         for index in self.axes.keys() - roles.keys - set(roles.carried.values()):
             is_stacked, shape = index in self.stacked, np.shape(call.leaves[index])
-            axis = int(index in roles.program.scanned) if is_stacked else self.axes[index]
+            skipped = is_wrapped or index in roles.program.scanned
+            axis = int(skipped) if is_stacked else self.axes[index]
             if axis + is_stacked < len(shape):
                 axes[index], sizes[index] = axis, shape[axis + is_stacked]
         batch = [index for index in axes if index in roles.batch]

@@ -192,6 +192,9 @@ class JaxStep(LoopStep[JaxCall]):
         results, tree = trees.tree_flatten(result)
         return trees.tree_unflatten(tree, self._counters.advanced(arguments.leaves, results))
 
+    def unshared(self, result: Any) -> Any:
+        return sys.modules["jax"].tree_util.tree_map(lambda leaf: leaf, result)
+
     def can_return(self, result: Any) -> bool:
         """The script may have donated it to another function."""
         arrays = (leaf for leaf in _leaves_of(result) if hasattr(leaf, "is_deleted"))

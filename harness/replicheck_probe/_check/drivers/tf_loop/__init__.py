@@ -87,17 +87,23 @@ class TensorFlowLoop(Driver):
             if has_xla and self.script.cell.request["device_kind"] == "cpu":
                 self._with_xla.add(function)
 
+    def _note_called(self, function: Any) -> None:
+        """A method has one `tf.function` in its class, and another in each instance."""
+        if function in self._uncalled:
+            source = definition(function.python_function)
+            self._uncalled -= {f for f in self._uncalled if definition(f.python_function) == source}
+
     def _without_xla(self, function: Any) -> Any:
         """TensorFlow compiles a replica's update only on GPUs, and raises on virtual devices."""
         if function not in self._with_xla:
             return function
-        self._uncalled.discard(function)
+        self._note_called(function)
         self.script.trace.adjusted.add("jit_compile inside a step: off, as it needs real GPUs")
         autograph = sys.modules["tensorflow"].__internal__.autograph
         return autograph.tf_convert(function.python_function, autograph.control_status_ctx())
 
     def _call_function(self, real: Any, function: Any, *arguments: Any, **keywords: Any) -> Any:
-        self._uncalled.discard(function)
+        self._note_called(function)
         tf = sys.modules["tensorflow"]
         is_in_step = function in self._with_xla and tf.distribute.has_strategy()
         if is_in_step and not tf.distribute.in_cross_replica_context():
@@ -117,8 +123,9 @@ class TensorFlowLoop(Driver):
             "a tf.function that calls strategy.run: only the step is traced"
         )
         self._around.append(function)
-        try:
-            return function.python_function(*arguments, **keywords)
+        try:  # a method's trace has left AutoGraph around it, which would hide the user's lines
+            plain = tf.autograph.experimental.do_not_convert(function.python_function)
+            return plain(*arguments, **keywords)
         finally:
             self._around.pop()
 
@@ -179,9 +186,15 @@ class TensorFlowLoop(Driver):
     def _reduce(
         self, real: Any, strategy: Any, reduce_op: Any, value: Any, *more: Any, **rest: Any
     ) -> Any:
-        if self._last and not self.script.is_internal:
+        if self.script.is_internal:
+            return real(strategy, reduce_op, value, *more, **rest)
+        if self._last:
             self._last.note_reduction(str(getattr(reduce_op, "name", reduce_op)).upper(), value)
-        return real(strategy, reduce_op, value, *more, **rest)
+        self.script.is_busy = True  # along an axis, it calls `strategy.run` itself
+        try:
+            return real(strategy, reduce_op, value, *more, **rest)
+        finally:
+            self.script.is_busy = False
 
     def _leaves_script_alone(self) -> bool:
         """A script that records its values must compute them from its own batches and weights."""

@@ -13,6 +13,7 @@ from replicheck_probe._check.job.variable_step import VariableStep
 from replicheck_probe._check.keras import tracking, variables
 from replicheck_probe._check.keras.learning_rate import current_rates
 from replicheck_probe._check.script.user_code import own_names
+from replicheck_probe._check.tensorflow import nests
 from replicheck_probe._check.trace import SourceLine
 from replicheck_probe._frameworks.private.keras import MOMENTS
 from replicheck_probe._hooks.errors import own_code
@@ -68,6 +69,12 @@ class TensorFlowRealStep(VariableStep[StrategyCall]):
 
     def run(self, arguments: StrategyCall) -> Any:
         return arguments.with_leaves(arguments.leaves)
+
+    def skip(self, arguments: StrategyCall) -> Any:
+        return nests.unshared(super().skip(arguments))
+
+    def try_out(self, arguments: StrategyCall) -> Any:
+        return nests.unshared(super().try_out(arguments))
 
     def learning_rates(self, arguments: StrategyCall) -> List[float]:
         return list(current_rates(self._optimizers).values()) if self.function.trains else []

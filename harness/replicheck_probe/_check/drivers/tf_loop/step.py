@@ -172,6 +172,9 @@ class TensorFlowStep(LoopStep[StrategyCall]):
             counter.assign(variables.read(counter) + amount)
         return result
 
+    def unshared(self, result: Any) -> Any:
+        return nests.unshared(result)
+
     @property
     def can_repeat(self) -> bool:
         return self._first is not None
