@@ -139,3 +139,48 @@ def test_a_step_inside_a_method_has_its_lines_and_a_reduction_is_no_step(project
     first = result.check["findings"][0]
     assert (first["cause"], "reduce_mean(errors)" in first["code"]) == ("scale", True)
     assert not [word for word in ("never ran", "reduce_helper") if word in result.stdout]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("flag", "causes", "is_a_step"),
+    [("", [], True), ("summed", ["scale"], True), ("enclosed", [], False), ("noisy", [], False)],
+)
+def test_a_gradient_outside_jit_is_a_step_if_its_arguments_decide_it(
+    project, flag, causes, is_a_step
+):
+    result = check_trainer(project, f"gradient_around_pmap {flag}", "jax")
+    found = [finding["cause"] for finding in result.check["findings"]]
+    assert (result.code, found) == (len(causes), causes), result.stdout
+    assert ("the steps" in result.check["compared"]) == is_a_step
+
+
+@slow
+def test_a_pmap_that_is_compiled_ahead_of_time(project):
+    ahead = "step = step.lower(w, np.zeros([n, 8 // n, 3], 'float32')).compile()\nfor x in"
+    source = WRONG_LOG.replace("psum", "pmean").replace("for x in", ahead)
+    result = check(project, source, "--stack", "jax0.5.0")
+    assert (result.code, "updates" in agreed(result)) == (0, True), result.stdout
+
+
+EPISODES = """
+def play(w, key):
+    return jax.lax.pmean(((jax.random.normal(key, [8 // n, 3]) @ w - 1) ** 2).mean(), "i")
+scores = jax.pmap(play, "i")(w, jax.random.split(jax.random.PRNGKey(0), n))
+print(f"score {scores[0] * FACTOR:.5f}")
+"""
+
+
+@slow
+@pytest.mark.parametrize(("factor", "code"), [("1", 0), ("0 + w[0, 0] * n", 1)])
+def test_a_score_of_each_devices_own_episodes_need_not_agree(project, factor, code):
+    source = WRONG_LOG.replace("psum", "pmean") + EPISODES.replace("FACTOR", factor)
+    assert check(project, source, "--stack", "jax").code == code
+
+
+@slow
+def test_an_error_that_the_script_prints_before_it_exits_has_its_line(project):
+    ending = "try:\n    w.reshape(3)\nexcept TypeError:\n    raise SystemExit(1)"
+    result = check(project, WRONG_LOG.replace("psum", "pmean") + ending, "--stack", "jax")
+    first = result.check["findings"][0]
+    assert (first["cause"], first["code"]) == ("raises", "w.reshape(3)"), result.stdout

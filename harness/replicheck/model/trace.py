@@ -225,6 +225,8 @@ class Report(Record, frozen=True):
     where: str  # the file and the line
     source: SourceLine | None  # None if a library's thread wrote it
     calls: int  # how many calls of steps came before it
+    # Since the last training step, each device has drawn numbers of its own, with no batch.
+    follows_own_draws: bool = False
 
 
 class RealFunction(Record, frozen=True):

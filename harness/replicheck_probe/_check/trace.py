@@ -157,6 +157,7 @@ class Report(NamedTuple):
     where: str
     source: Optional[SourceLine]
     calls: int
+    follows_own_draws: bool
 
 
 class RealFunction:

@@ -73,6 +73,10 @@ class ScriptWorkload(Workload):
         sys.argv = [request.target, *self._cluster.arguments()]
         try:
             return self._run_program()
+        except SystemExit as ending:
+            if ending.code:  # Hydra and Click print the script's error, and then exit
+                self._script.note_final_error(ending.__context__ or ending)
+            raise
         except Exception as error:
             self._script.note_final_error(error)
             if host.has(plan.FILE):

@@ -35,9 +35,10 @@ def needed(
     is_empty = failures.has_predicted(reference) and not reference.has_numbers
     if failures.may_be_the_strategy(reference) or (is_empty and reference.trace.has_strategy):
         found[WITHOUT_STRATEGY] = cell.reference
-    if evidence.trace.open_call and evidence.outcome.kind in ("raised", "crashed"):
+    spins = evidence.outcome.busy and failures.own_failure(cell, evidence, reference)
+    if evidence.trace.open_call and (spins or evidence.outcome.kind in ("raised", "crashed")):
         found[UNWATCHED] = cell
-    if is_first and evidence.outcome.busy and failures.own_failure(cell, evidence, reference):
+    elif is_first and spins:
         found[HANGS_AGAIN] = cell
     return found
 

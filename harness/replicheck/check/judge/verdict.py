@@ -30,6 +30,7 @@ from replicheck.model.outcome import Evidence
 from replicheck.model.verdict import Judgement
 
 _LISTED_FINDINGS = 8
+_SKIPPING = "the steps after {}, where the script raises only if steps are skipped"
 
 
 def judge(
@@ -177,7 +178,7 @@ class _ScriptJudge:
         failed, trace, alone = self._failed, self.evidence.trace, self.reference
         if not failed:
             if self._only_after_skipping(alone, AS_WRITTEN_ALONE):
-                concluded.not_compared.append(_after_skipping(alone))
+                concluded.not_compared.append(_SKIPPING.format(alone.trace.raised_at))
             elif also := own_failure(self.cell.reference, alone):
                 concluded.inconclusive.append(f"on one device alone, the script {also}")
             if apart := hangs.stalled_elsewhere(self.evidence, alone):
@@ -202,7 +203,7 @@ class _ScriptJudge:
                 f"what follows {trace.raised_at}, where one device also {failed}"
             )
         elif self._only_after_skipping(self.evidence, AS_WRITTEN):
-            concluded.not_compared.append(_after_skipping(self.evidence))
+            concluded.not_compared.append(_SKIPPING.format(trace.raised_at))
         elif self._may_test_its_training():
             concluded.inconclusive.append(
                 f"the script {failed}, but its steps were skipped; give it fewer of them"
@@ -289,11 +290,6 @@ def reason_of(findings: Sequence[Finding]) -> str:
     if (more := len(findings) - _LISTED_FINDINGS) > 0:
         lines.append(f"and {more} more, listed in the record")
     return "\n".join(lines)
-
-
-def _after_skipping(run: Evidence) -> str:
-    place = run.trace.raised_at or "the first few"
-    return f"the steps after {place}, where the script raises only if steps are skipped"
 
 
 def _awaited(concluded: Conclusions) -> Literal["job", "moved rows"] | None:

@@ -96,6 +96,7 @@ class JobRun:
         with own_code("keeping the script's files"):
             self.files.before_training_step(self.training_steps)
         self.training_steps += 1
+        self.reports.follows_own_draws = False
 
     def add_call(self, call: RealCall) -> None:
         trains = self.process.functions[call.function].trains

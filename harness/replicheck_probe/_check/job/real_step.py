@@ -117,6 +117,8 @@ class RealStep(abc.ABC, Generic[Arguments]):
                 own = self.first_device(result) if is_real or not function.trains else {}
                 if function.trains or batch.size:
                     job.add_call(RealCall(self._number, *batch, rates, sketch, own))
+                elif function.varies_by_shard:
+                    job.reports.follows_own_draws = True
         return result
 
     def _as_the_control_wants(self, arguments: Arguments) -> Arguments:

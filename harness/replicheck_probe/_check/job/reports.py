@@ -31,6 +31,7 @@ class Reports:
         self._counts: Dict[str, int] = collections.Counter()
         self._unended: Dict[int, str] = {}  # the start of a line, by its thread
         self._local = threading.local()
+        self.follows_own_draws = False
 
     def install(self) -> None:
         patch(sys.stdout, "write", self._write)
@@ -48,7 +49,8 @@ class Reports:
             has_room = self._counts[where] < _MOST_FROM_A_LINE and len(reports) < _MOST_REPORTS
             if has_room and len(line) <= _LONGEST_LINE and _DIGIT.search(line):
                 self._counts[where] += 1
-                reports.append(Report(line.strip(), where, source, len(self._process.calls)))
+                calls = len(self._process.calls)
+                reports.append(Report(line.strip(), where, source, calls, self.follows_own_draws))
 
     def add_values(self, named: Dict[str, Any], where: str = "") -> None:
         """Keeps those that are single numbers."""

@@ -31,7 +31,8 @@ class SharedStore:
     def once(self, name: str, make: Callable[[], Any]) -> Any:
         """Returns the JSON value of this name, which `make` gives if no run has stored it."""
         if not self.has(name):
-            self._add(self._path(name + ".json"), json.dumps(make()).encode("ascii"))
+            text = json.dumps(make(), default=np.generic.item)  # a script's numbers may be NumPy's
+            self._add(self._path(name + ".json"), text.encode("ascii"))
         return self.get(name)
 
     def store(self, array: Any) -> Stored:

@@ -64,7 +64,25 @@ class BatchNorms:
         own = tf.where(count > 0, tf.stack([count + tf.zeros_like(mean), mean, variance]), 0)
         place = tf.one_hot(self._replicas.index, context.num_replicas_in_sync, dtype=mean.dtype)
         place = tf.reshape(place, [-1] + [1] * own.shape.rank)
-        counts, means, variances = tf.unstack(context.all_reduce("SUM", place * own), 3, axis=1)
+        counts, means, variances = tf.unstack(self._all_summed(place * own), 3, axis=1)
         shares = tf.stop_gradient(tf.math.divide_no_nan(counts, tf.reduce_sum(counts, 0)))
         whole = tf.reduce_sum(shares * means, 0)
         return whole, tf.reduce_sum(shares * (variances + tf.square(means - whole)), 0)
+
+    def _all_summed(self, own: Any) -> Any:
+        """As `all_reduce`, which walks the whole graph at each call and so takes minutes to trace.
+
+        It looks for variables from its result back to its arguments. Here the sum is an argument.
+        """
+        tf = self._tf
+
+        def summed(part: Any) -> Any:
+            def merge(strategy: Any, parts: Any) -> Any:
+                return strategy.extended.reduce_to("SUM", parts, parts)
+
+            return tf.stop_gradient(tf.distribute.get_replica_context().merge_call(merge, (part,)))
+
+        def with_gradient(part: Any, total: Any) -> Any:
+            return tf.identity(total), lambda above: (summed(above), None)
+
+        return tf.custom_gradient(with_gradient)(own, summed(own))

@@ -30,6 +30,7 @@ _BY_KIND: dict[str, Cause] = {
     "moving-statistics": "not-reduced",
 }
 _FROM_THE_GRADIENT = ("gradient", "update", "slots")
+_SMALLEST_FACTOR = 1e-6  # below it, the values have vanished
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Explanation:
             cause = self._replays(finding).cause(finding, self._suspected(finding, replayed))
         is_of_many = finding.kind in ("value", *_FROM_THE_GRADIENT)
         if cause == "unknown" and is_of_many and finding.how == "scaled":
-            return "scale" if finding.ratio and finding.error != 1 else cause
+            return "scale" if abs(finding.ratio or 0) > _SMALLEST_FACTOR else cause
         return cause
 
     def _suspected(self, finding: Finding, call: CheckedCall) -> Cause:

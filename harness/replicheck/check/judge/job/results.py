@@ -152,6 +152,7 @@ class Results:
         is_blind = pair.same_batches < len(pair.steps) or (pair.skips and not pair.shows_batches)
         has_unknown_rows = is_blind and own.at.steps and not calls
         is_unlike = rows.are_others or any(call.function.varies_by_shard for call in calls)
+        is_unlike |= own.at.report.follows_own_draws
         if (is_unlike or has_unknown_rows) and not self._is_factor(found):
             return None
         rtol = self._least if rows.extra or pair.several.cell.workload.rtol else _RTOL

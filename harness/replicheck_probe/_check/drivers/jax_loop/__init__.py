@@ -4,11 +4,12 @@ import functools
 import importlib
 import importlib.util
 import sys
-from typing import Any, Dict, Hashable, List, Optional
+from typing import Any, Callable, Dict, Hashable, List, Optional, Set
 
 from replicheck_probe._check.drivers.driver import Driver
 from replicheck_probe._check.drivers.jax_loop.call import CompiledFunction, JaxCall
 from replicheck_probe._check.drivers.jax_loop.origins import Origins
+from replicheck_probe._check.drivers.jax_loop.program import Program
 from replicheck_probe._check.drivers.jax_loop.real_step import JaxRealStep, guess_row_ranks
 from replicheck_probe._check.drivers.jax_loop.stand_ins import StandIn, transforming
 from replicheck_probe._check.drivers.jax_loop.step import JaxStep, Traced
@@ -33,6 +34,7 @@ class JaxLoop(Driver):
     def __init__(self, script: ScriptRun, adapter: ScriptAdapter, job: Optional[JobRun]) -> None:
         super().__init__(script, adapter, job)
         self._origins = Origins()
+        self._no_steps: Set[Optional[SourceLine]] = {None}  # of the gradients outside `jit`
         self._real_steps: Dict[Hashable, JaxRealStep] = {}
         self._functions: List[CompiledFunction] = []  # the user's own
         self._steps: StepsByForm[JaxStep] = StepsByForm(script)
@@ -69,11 +71,17 @@ class JaxLoop(Driver):
         return StandIn(function, self._call)
 
     def _noticed(self, function: CompiledFunction) -> Any:
-        """Notes a gradient that is taken outside any step, where it is not checked."""
+        """Watches a gradient that is taken outside any compiled function."""
+        function.is_eager = True
 
         @functools.wraps(function.real)
         def gradient(*arguments: Any, **keywords: Any) -> Any:
-            trace = self.script.trace
+            trace, source = self.script.trace, definition(function.plain)
+            if self._is_at_the_top and source not in self._no_steps:
+                as_a_step = self._as_a_step(function, arguments, keywords)
+                if as_a_step:
+                    return as_a_step()
+                self._no_steps.add(source)
             if not (self.script.is_busy or trace.unchecked_gradient):
                 trace.unchecked_gradient = calling_line()
                 if self._is_at_the_top:
@@ -108,31 +116,45 @@ class JaxLoop(Driver):
         function.was_called = True
         if not self._is_at_the_top:
             return function.real(*arguments, **keywords)
-        call: Optional[JaxCall]
+        as_a_step = self._as_a_step(function, arguments, keywords)
+        if as_a_step:
+            return as_a_step()
+        result = function.real(*arguments, **keywords)  # which raises what the trace raised
+        if self.job and function.draws_apart:
+            self.job.reports.follows_own_draws = True
+        source = self.job and definition(function.plain)
+        if not source:
+            return result
+        self._origins.note(result, source)
+        return self._scrambled(result)
+
+    def _as_a_step(
+        self, function: CompiledFunction, arguments: Any, keywords: Dict[str, Any]
+    ) -> Optional[Callable[[], Any]]:
+        """Returns what makes this call, if it is one of a step."""
+        jax = sys.modules["jax"]
         try:
             call = JaxCall(function, arguments, keywords)
             key = call.key, self.job and self.job.keras_call
             if key not in function.steps:
-                with sys.modules["jax"].transfer_guard("allow"):
+                with jax.transfer_guard("allow"):
                     function.steps[key] = self._examined(call)
         except Exception:
-            call = None
-        step = call and function.steps[key]
-        if not (call and step):
-            result = function.real(*arguments, **keywords)  # which raises what the trace raised
-            source = self.job and definition(function.plain)
-            if not source:
-                return result
-            self._origins.note(result, source)
-            return self._scrambled(result)
-        may_be_last = [] if self.job else [all(own.was_called for own in self._functions)]
-        with sys.modules["jax"].transfer_guard("allow"):
-            return step(call, call.shapes, *may_be_last)
+            return None
+
+        def run() -> Any:
+            may_be_last = [] if self.job else [all(own.was_called for own in self._functions)]
+            with jax.transfer_guard("allow"):
+                return function.steps[key](call, call.shapes, *may_be_last)
+
+        return run if function.steps[key] else None
 
     def _examined(self, call: JaxCall) -> Any:
         self.script.is_busy = True
         try:
             program, results = call.trace(call.leaves)
+            if call.function.is_eager and not _follows_from_its_arguments(call, program):
+                return None
         finally:
             self.script.is_busy = False
         with own_code("looking at a compiled function"):
@@ -143,10 +165,13 @@ class JaxLoop(Driver):
         script, plain, has_gradient = self.script, call.function.plain, traced.roles.has_gradient
         source = definition(plain) or traced.program.function()
         name = source.function if source else getattr(plain, "__name__", "step")
+        # An eager gradient on one device may be one of several, which a loop then combines.
+        is_split = script.devices > 1 and (traced.placement.axes or traced.program.is_manual)
+        trains = has_gradient and bool(is_split or not call.function.is_eager)
 
         def make(call_id: str) -> Optional[JaxStep]:
             is_known = script.shared.has(f"{call_id}.0") or name in script.request.step_names
-            if not (is_known or has_gradient or self._takes_a_batch(call, traced)):
+            if not (is_known or trains or self._takes_a_batch(call, traced)):
                 return None
             ranks = traced.row_ranks(call)
             script.shared.once(_batch_id(name, source, call), lambda: sorted(ranks.items()))
@@ -154,8 +179,9 @@ class JaxLoop(Driver):
             script.trace.framework, script.backend = script.trace.framework or "jax", "jax"
             return JaxStep(script, call_id, name, source, call, traced)
 
-        form = (call.key, *((node.op, node.value) for node in traced.program.nodes))
+        form = (call.key, *traced.program.form)
         if self.job:
+            call.function.draws_apart |= bool(traced.program.random_ops) and traced.draws_apart
             return self._real_step(call, traced, name, source, form)
         if not (source or has_gradient) or not script.may_be_a_step(name):
             return None
@@ -171,7 +197,7 @@ class JaxLoop(Driver):
         is_of_keras = job.keras_call and getattr(call.function.plain, "__name__", "").endswith(
             "_step"
         )
-        is_step = known is not None or traced.roles.has_gradient
+        is_step = known is not None or (traced.roles.has_gradient and not call.function.is_eager)
         if not (is_of_keras or (is_step and script.may_be_a_step(name))):
             return None
         key = (function_id(name, source), job.keras_call, form)
@@ -188,6 +214,12 @@ class JaxLoop(Driver):
         is_new = any(id(call.leaves[index]) not in returned for index in traced.row_axes)
         computes = any(map(traced.roles.kind, range(len(traced.program.outputs))))
         return is_new and computes and self.script.devices > 1
+
+
+def _follows_from_its_arguments(call: JaxCall, program: Program) -> bool:
+    """A function that is not compiled may enclose its batch, or draw numbers in Python."""
+    encloses_arrays = any(node.op == "constant" and node.size > 1 for node in program.nodes)
+    return not encloses_arrays and call.trace(call.leaves)[0].form == program.form
 
 
 def _batch_id(name: str, source: Optional[SourceLine], call: JaxCall) -> str:

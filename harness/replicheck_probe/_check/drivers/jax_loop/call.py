@@ -1,6 +1,7 @@
 """One call of a compiled JAX function, with its arguments as a flat list of arrays."""
 
 import contextlib
+import functools
 import inspect
 import sys
 from typing import Any, Dict, Hashable, List, Tuple
@@ -23,6 +24,8 @@ class CompiledFunction:
         numbers = options.get("static_argnums", options.get("static_broadcasted_argnums"))
         self._static = {*_listed(numbers), *_listed(options.get("static_argnames"))}
         self.was_called = False
+        self.draws_apart = False  # each device draws numbers of its own in it
+        self.is_eager = False  # it is from `grad`, and runs its Python code at each call
         self.steps: Dict[Hashable, Any] = {}  # by a call's `key`; None for one that is no step
 
     def is_static(self, place: Any, count: int) -> bool:
@@ -81,9 +84,8 @@ class JaxCall:
 
     def trace(self, leaves: List[Any]) -> Tuple[Program, Any]:
         """Returns the program for such arguments, and the shapes of its results as their nest."""
-        closed, results = sys.modules["jax"].make_jaxpr(self.with_leaves, return_shape=True)(
-            *leaves
-        )
+        anew = functools.partial(self.with_leaves)  # JAX keeps the trace of a function it has seen
+        closed, results = sys.modules["jax"].make_jaxpr(anew, return_shape=True)(*leaves)
         return Program(closed), results
 
     def places(self) -> List[Any]:

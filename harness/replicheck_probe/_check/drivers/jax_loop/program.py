@@ -51,6 +51,11 @@ class Program:
             node for node in self.nodes if node.op in ("random_bits", "random_gamma")
         ]
 
+    @property
+    def form(self) -> Tuple[Tuple[str, Optional[float]], ...]:
+        """What two traces of the same code have in common."""
+        return tuple((node.op, node.value) for node in self.nodes)
+
     def after(self, starts: Iterable[Node]) -> Set[Node]:
         """Returns these nodes, and all that depend on them."""
         found = set(starts)

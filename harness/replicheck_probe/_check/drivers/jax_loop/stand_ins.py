@@ -69,8 +69,9 @@ class _Stage:
         if call is None:
             return self._real(*arguments, **keywords)  # which says what is wrong with them
         self._example.function.was_called, jax = True, sys.modules["jax"]
-        shardings = jax.tree_util.tree_leaves(self._real.input_shardings)
-        if len(shardings) == len(call.leaves) and not self._function.is_pmap:
+        given = () if self._function.is_pmap else self._real.input_shardings  # pmap's has none
+        shardings = jax.tree_util.tree_leaves(given)
+        if len(shardings) == len(call.leaves):
             call.leaves = [
                 jax.device_put(leaf, sharding) if isinstance(leaf, np.ndarray) else leaf
                 for leaf, sharding in zip(call.leaves, shardings)
