@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from keras_scripts import agreed, check
+from keras_scripts import agreed, check, script
 
 pytestmark = pytest.mark.stacks
 slow = pytest.mark.slow
@@ -184,3 +184,50 @@ def test_an_error_that_the_script_prints_before_it_exits_has_its_line(project):
     result = check(project, WRONG_LOG.replace("psum", "pmean") + ending, "--stack", "jax")
     first = result.check["findings"][0]
     assert (first["cause"], first["code"]) == ("raises", "w.reshape(3)"), result.stdout
+
+
+LONG_TRACE = """
+import time, tensorflow as tf
+strategy = tf.distribute.MirroredStrategy()
+with strategy.scope():
+    w = tf.Variable(1.0)
+@tf.function
+def train(x):
+    def step(x):
+        for _ in range(1 + 999 * (strategy.num_replicas_in_sync > 1)):
+            x = tf.distribute.get_replica_context().all_reduce("SUM", w * x)
+            began = time.process_time()
+            while time.process_time() < began + 0.1: pass
+        return w * x
+    return strategy.run(step, (x,))
+train(tf.ones([4]))
+"""
+
+
+@slow
+def test_a_trace_that_goes_on_is_no_hang(project):
+    result = check(project, LONG_TRACE, "--stack", KERAS_2, "--deadline", "30")
+    assert (result.code, "raise --deadline" in result.stdout) == (3, True), result.stdout
+
+
+@slow
+def test_numbers_of_numpy_as_arguments_of_fit(project):
+    calls = "model.fit(tf.data.Dataset.from_tensor_slices((x, y)).repeat().batch(16, True), "
+    calls += "epochs=3, initial_epoch=np.int64(1), steps_per_epoch=np.int64(4))"
+    assert check(project, script(calls=calls)).code == 0
+
+
+@slow
+def test_a_schedule_is_read_while_the_steps_are_skipped(project):
+    """The optimizers of Keras 2 from 2.11 on show the rate of the last step that they took."""
+    rate = (
+        "keras.optimizers.schedules.ExponentialDecay(0.01, 9 * strategy.num_replicas_in_sync, .5)"
+    )
+    source = script(
+        keras="import tf_keras as keras",
+        layers="layers.Dropout(0.1)",
+        compile=f"keras.optimizers.Adam({rate}), 'mse'",
+        calls="model.fit(x, y, batch_size=8 * strategy.num_replicas_in_sync, epochs=3)",
+    )
+    result = check(project, source, "--stack", "tf2.19-keras3.10+tf-keras==2.19.0")
+    assert [f["cause"] for f in result.check["findings"]] == ["schedule"], result.stdout

@@ -9,11 +9,9 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 n = jax.device_count()
 OWN = 8 if "for-each-device" in sys.argv else 16 // n
-optimizer = optax.adam(1e-2)
 
 
 def update(state):
@@ -29,8 +27,8 @@ def update(state):
     def learn(carry, rows):
         w, moments = carry
         g = jax.grad(lambda w: (((position[rows] @ w).sum(1) - reward[rows]) ** 2).mean())(w)
-        change, moments = optimizer.update(jax.lax.pmean(g, ("copy", "device")), moments)
-        return (w + change, moments), None
+        moments = 0.9 * moments + jax.lax.pmean(g, ("copy", "device"))
+        return (w - 0.01 * moments, moments), None
 
     order = jax.random.permutation(for_order, OWN).reshape(2, -1)
     (w, moments), _ = jax.lax.scan(learn, (w, moments), order)
@@ -38,11 +36,10 @@ def update(state):
 
 
 random = np.random.default_rng(0)
-w = jnp.asarray(random.normal(size=[3, 3]), "float32")
-w, moments = jax.tree.map(lambda a: jnp.tile(a, [n, 1] + [1] * a.ndim), (w, optimizer.init(w)))
+w = jnp.tile(jnp.asarray(random.normal(size=[3, 3]), "float32"), [n, 1, 1, 1])
 keys = jax.random.split(jax.random.PRNGKey(0), n)[:, None]
 position = jnp.asarray(random.normal(size=[n, 1, OWN, 3]), "float32")
-state = (w, moments, keys, position, jnp.zeros([n, 1, OWN]))
+state = (w, 0 * w, keys, position, jnp.zeros([n, 1, OWN]))
 step = jax.pmap(jax.vmap(update, axis_name="copy"), "device")
 for _ in range(6):
     state = step(state)

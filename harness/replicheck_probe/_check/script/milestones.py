@@ -19,7 +19,7 @@ class MilestoneClock:
         self._host = host
         self._pid = os.getpid()
         self._began = time.monotonic()
-        self._last, self._last_at = "start", 0.0
+        self._last, self._last_at, self._written_at = "start", 0.0, 0.0
         self._seconds_after: Dict[str, float] = {}
 
     def reach(self, name: str) -> None:
@@ -29,5 +29,15 @@ class MilestoneClock:
         longest = max(self._seconds_after.get(self._last, 0.0), now - self._last_at)
         self._seconds_after[self._last] = round(longest, 3)
         self._last, self._last_at = name, round(now, 3)
-        so_far = {"last": name, "last_at": self._last_at, "seconds_after": self._seconds_after}
+        self._write(self._last_at)
+
+    def go_on(self) -> None:
+        """Notes progress on the way to the next milestone, such as in a long trace."""
+        now = time.monotonic() - self._began
+        if now > self._written_at + 1:
+            self._write(round(now, 3))
+
+    def _write(self, at: float) -> None:
+        self._written_at = at
+        so_far = {"last": self._last, "last_at": at, "seconds_after": self._seconds_after}
         self._host.write("milestones.json", {"milestones": so_far})

@@ -56,6 +56,7 @@ class TensorFlowLoop(Driver):
         function_class = type(module.function(lambda: None))
         patch(module.distribute.Strategy, "run", self._run)
         patch(module.distribute.Strategy, "reduce", self._reduce)
+        patch(module.distribute.ReplicaContext, "merge_call", self._merge_call)
         patch(module.GradientTape, "gradient", self._gradient)
         patch(function_class, "__init__", self._make_function)
         patch(function_class, "__call__", self._call_function)
@@ -72,6 +73,12 @@ class TensorFlowLoop(Driver):
         if self.scrambles_values:
             return tf.nest.map_structure(lambda g: g if g is None else 0.5 * g, gradients)
         return gradients
+
+    def _merge_call(self, real: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Many calls of `all_reduce` take minutes to trace on several replicas. That is no hang."""
+        if not sys.modules["tensorflow"].executing_eagerly():
+            self.script.milestones.go_on()
+        return real(*arguments, **keywords)
 
     def _distribute(self, real: Any, strategy: Any, *arguments: Any, **keywords: Any) -> Any:
         given = (*arguments, *keywords.values())[0]
