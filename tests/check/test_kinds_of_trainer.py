@@ -33,6 +33,10 @@ def check_trainer(project, command, stack, *flags):
         ("saves_after_first_step", KERAS_2),
         ("xla_compiled_update", KERAS_2),
         ("output_class fixed", KERAS_2),
+        ("schedule_wants_float_step", KERAS_2),
+        ("sparse_average fixed", "current"),
+        ("tensor_parallel_mlp", "jax"),
+        ("card_count_argument --cards {devices}", "current"),
     ],
 )
 def test_a_correct_trainer_agrees(project, command, stack):
@@ -51,9 +55,13 @@ def test_a_correct_trainer_agrees(project, command, stack):
                 ("serve_one_row", "jax", "raises", "device_put"),
                 ("sum_hidden_by_clipping", "current", "scale", "combine(g"),
                 ("second_closure", "current", "scale", "reduce_mean"),
-                ("accumulate summed", "current", "unknown", "def apply"),
+                ("accumulate summed", "current", "scale", "def apply"),
                 ("divided_by_positives", KERAS_2, "per-shard", "tf.maximum"),
                 ("static_batch_reshape", KERAS_2, "scale", "reduce_mean"),
+                ("unscaled_loss_behind_batch_norm", KERAS_2, "scale", "reduce_mean"),
+                ("sparse_average", "current", "per-shard", "gradient.values"),
+                ("tensor_parallel_mlp bias", "jax", "scale", "psum(part + "),
+                ("boolean_input", "current", "raises", "net.fit"),
                 ("output_class", KERAS_2, "unknown", "model.predict"),
             ]
         ),
@@ -231,3 +239,21 @@ def test_a_schedule_is_read_while_the_steps_are_skipped(project):
     )
     result = check(project, source, "--stack", "tf2.19-keras3.10+tf-keras==2.19.0")
     assert [f["cause"] for f in result.check["findings"]] == ["schedule"], result.stdout
+
+
+@slow
+def test_a_mesh_in_rows_of_eight_is_cut_down_for_one_device(project):
+    source = (TRAINERS / "mesh_in_rows_of_eight.py").read_text()
+    assert check(project, source, "--stack", "jax", devices="8,16").code == 0
+
+
+@slow
+def test_an_error_in_a_lambda_on_any_number_of_devices_is_inconclusive(project):
+    result = check_trainer(project, "raises_in_a_lambda", "current")
+    assert (result.code, "on one device, the script failed" in result.stdout) == (3, True)
+
+
+@slow
+def test_typed_keys_in_the_state_of_the_older_pmap(project):
+    source = (TRAINERS / "policy_with_minibatches.py").read_text().replace("PRNGKey", "key")
+    assert check(project, source, "--stack", "jax0.5.0").code == 0

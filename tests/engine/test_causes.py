@@ -126,6 +126,13 @@ def test_a_finding_names_the_step_and_its_factor(tmp_path):
     assert finding.function == "gradient"
 
 
+def growing(on_shard, combine):
+    def train(parallel, devices):
+        loop(on_shard, combine, last=4 * devices, size=lambda n: 4 * n)(parallel, devices)
+
+    return train
+
+
 def with_weight_decay(factor):
     """It divides a sum by the script's own batch size, and adds a term that has no rows."""
 
@@ -157,17 +164,28 @@ def in_fours(on_shard):
     ],
 )
 def test_a_step_that_is_written_for_a_batch_that_grows(tmp_path, on_shard, combine, causes):
-    def train(parallel, devices):
-        loop(on_shard, combine, last=4 * devices, size=lambda n: 4 * n)(parallel, devices)
-
-    judgement = check(train, tmp_path)
+    judgement = check(growing(on_shard, combine), tmp_path)
     assert judgement.verdict == ("broken" if causes else "passed"), judgement.reason
     assert [finding.cause for finding in judgement.result.findings] == causes, judgement.reason
 
 
-def test_fixed_shapes_give_no_pass_where_neither_a_factor_nor_moved_rows_explain_it(tmp_path):
-    def train(parallel, devices):
-        loop(in_fours(gradient), shifted, 4 * devices, lambda n: 4 * n)(parallel, devices)
+def test_rows_that_are_averaged_place_by_place_are_seen(tmp_path_factory):
+    def rows(replica, w, x):
+        return x, np.tanh(x @ w) - 1
 
-    judgement = check(train, tmp_path)
+    def place_by_place(w, parts):
+        return w - 0.1 * np.mean([x for x, _ in parts], 0).T @ np.mean(
+            [e for _, e in parts], 0
+        ) / len(parts[0][0])
+
+    judgement = check(loop(rows, place_by_place), tmp_path_factory.mktemp("check"))
+    assert judgement.result.findings[0].cause == "per-shard"
+    assert (
+        check(growing(in_fours(rows), place_by_place), tmp_path_factory.mktemp("check")).verdict
+        != "passed"
+    )
+
+
+def test_fixed_shapes_give_no_pass_where_neither_a_factor_nor_moved_rows_explain_it(tmp_path):
+    judgement = check(growing(in_fours(gradient), shifted), tmp_path)
     assert (judgement.verdict, "shapes are fixed" in judgement.reason) == ("error", True)

@@ -24,6 +24,7 @@ Experiment = Literal[
     "rotated",
     "across-shards",
     "within-shards",
+    "out-of-line",
     "dealt",
     "fixed-random",
 ]

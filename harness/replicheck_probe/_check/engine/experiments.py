@@ -130,6 +130,10 @@ def _neighbours_swapped(shards: Any) -> Any:
     return shards[:, np.minimum(places ^ 1, places[-1])]
 
 
+def _neighbours_swapped_in_one(shards: Any) -> Any:
+    return np.concatenate([_neighbours_swapped(shards[:1]), shards[1:]])
+
+
 def _dealt(now: Situation, batch: Batch) -> Optional[Batch]:
     in_turn = _rows_moved(lambda shards: shards.reshape(-1, len(shards)).T)
     is_due = now.call.random_layout == "unmatched" and not batch.number
@@ -176,6 +180,13 @@ FURTHER = (
     # step that changes when the rows only move within their shards.
     Experiment("across-shards", When.AFTER_A_FINDING, _rows_moved(_every_other_to_the_next_shard)),
     Experiment("within-shards", When.AFTER_A_FINDING, _rows_moved(_neighbours_swapped)),
+    # Those two keep each row in line with the same places in the other shards. Does that matter?
+    Experiment(
+        "out-of-line",
+        When.AFTER_A_FINDING,
+        _rows_moved(_neighbours_swapped_in_one),
+        fixes_random_numbers=True,
+    ),
     # Does a step that shuffles only put other rows into its minibatches? If the rows are dealt to
     # the shards in turn, their first minibatches together are the first on one device.
     Experiment("dealt", When.AFTER_A_FINDING, _dealt),

@@ -93,4 +93,15 @@ def _add(
         value = float(sys.modules["tensorflow"].get_static_value(tensor))
     shape = None if tensor.shape.rank is None else tensor.shape.as_list()
     operands = [numbers[item] for item in inputs if item in numbers]
-    return graph.add(op.type, kind, operands, shape, own_source(frames, outside), value)
+    # One device has no operations that synchronise, so the host must not pair those with others.
+    is_extra = any(
+        frame.filename == batch_norm.__file__ and frame.name != "_moments" for frame in frames
+    )
+    return graph.add(
+        "synchronising" if is_extra else op.type,
+        kind,
+        operands,
+        shape,
+        own_source(frames, outside),
+        value,
+    )

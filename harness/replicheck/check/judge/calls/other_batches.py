@@ -32,7 +32,8 @@ def _on_the_first_shard(phase: ComparedPhase, again: PhaseValues) -> ComparedPha
     same = _between(phase, (again, "same"), (phase.comparison.expected, own))
     rotated = _between(phase, (again, "rotated"), (again, "whole"))
     across = _between(phase, (again, "across-shards"), (again, "whole"))
-    if rotated.differs or across.differs:
+    out_of_line = _between(phase, (again, "out-of-line"), (again, again.in_line))
+    if rotated.differs or across.differs or out_of_line.differs:
         return phase
     if phase.place.phase not in TRAINING:  # a total over the rows is right to grow with them
         return same if same.agrees and across.agrees else _with_values(phase, {}, {})

@@ -27,6 +27,11 @@ class PhaseValues:
     def names(self, kind: ValueKind) -> list[str]:
         return names_in(self.steps(kind))
 
+    @property
+    def in_line(self) -> Experiment:
+        """The experiment with the rows in their order, and the random numbers of `out-of-line`."""
+        return "fixed-random" if self.call.has_matched_random_numbers else "whole"
+
     def before(self, end: int) -> "PhaseValues":
         """Returns the steps before this one."""
         kept = {k: {n: v for n, v in steps.items() if n < end} for k, steps in self._steps.items()}

@@ -41,6 +41,16 @@ class Divergence:
             if number in self._leading:
                 self._leading.update(several.ops[number].inputs)
         self._is_whole = result in results
+        is_split = any(op.name == "enter" and op.kind == "combined" for op in several.ops)
+        shards = (
+            (place, op)
+            for place, op in _by_place(several)
+            if op.kind == "shard" and all(several.ops[item].kind == "state" for item in op.inputs)
+        )
+        # The powers hold only where the rows are split among all devices.
+        self._is_tensor_parallel = is_split and not any(
+            _size(on_one.get(place, op)) == devices * _size(op) for place, op in shards
+        )
 
     def per_shard(self) -> SourceLine | None:
         """The first operation that uses a partial value where only the whole one would do."""
@@ -48,7 +58,16 @@ class Divergence:
         first = [number for number in found if number in self._leading]
         if not (first or self._is_whole):
             first = [number for number in found if self._graph.ops[number].source is not None]
-        return self._source(self._graph.ops[first[0]].source) if first else None
+        return self._source(self._graph.ops[first[0]].source) if first else self._sum_of_rows()
+
+    def _sum_of_rows(self) -> SourceLine | None:
+        """A sum over the replicas of values with rows. Its result is the first to have a line."""
+        is_found = False
+        for op, value in zip(self._graph.ops, self._values, strict=True):
+            is_found |= op.kind == "all_sum" and value.rows > 0
+            if is_found and op.source is not None:
+                return self._source(op.source)
+        return None
 
     def not_reduced(self) -> SourceLine | None:
         """The last operation that adds a partial value to a weight, or to its optimizer's state."""
@@ -61,6 +80,8 @@ class Divergence:
 
     def scale(self) -> SourceLine | None:
         """The operation that gave a value the wrong power of N, which nothing then corrects."""
+        if self._is_tensor_parallel:
+            return self._added_on_each_device()
         for number in sorted(self._leading):
             op, value = self._graph.ops[number], self._values[number]
             inputs = [self._values[item] for item in op.inputs]
@@ -71,6 +92,25 @@ class Divergence:
         for end in (self._values[number] for number in self._ends):
             if end.power != self._graph.power:
                 return self._source(end.since)
+        return None
+
+    def _added_on_each_device(self) -> SourceLine | None:
+        """Where a whole weight is added to a device's part of a product, before the parts' sum."""
+        parts: set[int] = set()
+        mixed: dict[int, int | None] = {}  # such sums, each with its line
+        for number, op in enumerate(self._graph.ops):
+            before = next((mixed[item] for item in op.inputs if item in mixed), None)
+            if op.kind == "all_sum" and before is not None:
+                return self._source(before)
+            if op.kind in ("all_sum", "combined"):
+                parts.update([number] if op.name == "enter" else [])
+            elif parts.intersection(op.inputs):
+                parts.add(number)
+                whole = (self._values[item] for item in op.inputs if item not in parts)
+                if op.kind == "add" and any(value.is_state for value in whole):
+                    mixed[number] = op.source
+                elif op.kind in ("add", "linear") and before is not None:
+                    mixed[number] = before
         return None
 
     def _misuses_a_part(self, number: int, op: Op) -> bool:

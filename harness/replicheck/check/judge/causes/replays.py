@@ -77,8 +77,11 @@ class Replays:
         # Outputs have a row for each row of the batch, and those move with their shard.
         if finding.kind == "outputs" or relative_error(*rotated) <= small:
             if is_same:  # a factor may be hidden there, as by clipping
-                across = self._pairs(finding, self.several, "across-shards", self.several, "whole")
-                matters = not across or relative_error(*across) > _SHARE * small
+                own = self.several
+                across = self._pairs(finding, own, "across-shards", own, "whole")
+                moved = self._pairs(finding, own, "out-of-line", own, own.in_line)
+                change = max(relative_error(*across), relative_error(*moved))
+                matters = not across or change > _SHARE * small
                 return "per-shard" if matters else suspected
             if suspected != "unknown" or is_factor:
                 return "scale" if suspected == "unknown" else suspected

@@ -38,7 +38,15 @@ class MatchedRandomNumbers:
         seeds = (zlib.crc32(str(line).encode()) for line in lines)
         streams = list(zip(range(len(shapes)), seeds, shapes))
         closed = self._rewritten(program.closed, streams[::-1])
-        return jax.jit(functools.partial(jax.core.eval_jaxpr, closed.jaxpr, closed.consts))
+        if [eqn.primitive.name for eqn in closed.jaxpr.eqns] != ["xla_pmap"]:
+            return jax.jit(functools.partial(jax.core.eval_jaxpr, closed.jaxpr, closed.consts))
+        # The older `pmap` raises inside `jit` if it has typed keys, so it is made anew instead.
+        (eqn,) = closed.jaxpr.eqns
+        options = {n: eqn.params[n] for n in ("axis_name", "in_axes", "out_axes", "devices")}
+        body = functools.partial(jax.core.eval_jaxpr, eqn.params["call_jaxpr"], ())
+        mapped = jax.pmap(lambda *leaves: tuple(body(*leaves)), **options)
+        jaxpr = closed.jaxpr.replace(eqns=[_as_a_call(eqn, mapped)])
+        return functools.partial(jax.core.eval_jaxpr, jaxpr, closed.consts)
 
     def take(self) -> List[RandomOp]:
         """Says how many different numbers each op has given since the last call of this."""
@@ -57,8 +65,7 @@ class MatchedRandomNumbers:
         for eqn in jaxpr.eqns:
             if eqn.primitive.name == "random_bits":
                 draw = functools.partial(self._draw, eqn, [left.pop() for _ in eqn.outvars])
-                params = {"draw": draw, "avals": tuple(var.aval for var in eqn.outvars)}
-                eqn = eqn.replace(primitive=_primitive(), params=params)
+                eqn = _as_a_call(eqn, draw)
             elif eqn.primitive.name != "while" and any(inner_jaxprs(eqn)):
                 params = {key: self._in_param(value, left) for key, value in eqn.params.items()}
                 eqn = eqn.replace(params=params)
@@ -131,14 +138,23 @@ def _bits(seed: int, period: List[int], shape: Tuple[int, ...], dtype: Any) -> A
     return (bits ^ (bits >> 16)).astype(dtype) | wide
 
 
+def _as_a_call(eqn: Any, function: Any) -> Any:
+    params = {"function": function, "avals": tuple(var.aval for var in eqn.outvars)}
+    return eqn.replace(primitive=_primitive(), params=params)
+
+
 @functools.lru_cache(maxsize=None)
 def _primitive() -> Any:
-    """An operation that stands for the function in its `draw` parameter."""
+    """An operation that stands for the function in its parameters."""
+
+    def call(*operands: Any, function: Any, avals: Any) -> Any:
+        return function(*operands)
+
     jax = sys.modules["jax"]
     mlir = importlib.import_module("jax.interpreters.mlir")
-    primitive = type(jax.lax.add_p)("matched_random_bits")
+    primitive = type(jax.lax.add_p)("replicheck_call")
     primitive.multiple_results = True
-    primitive.def_abstract_eval(lambda key, draw, avals: avals)
-    lowering = mlir.lower_fun(lambda key, draw, avals: draw(key), multiple_results=True)
-    mlir.register_lowering(primitive, lowering)
+    primitive.def_impl(call)
+    primitive.def_abstract_eval(lambda *operands, function, avals: avals)
+    mlir.register_lowering(primitive, mlir.lower_fun(call, multiple_results=True))
     return primitive
