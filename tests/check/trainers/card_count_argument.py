@@ -1,4 +1,4 @@
-"""A correct trainer that is told on its command line how many cards to take, and checks for them."""
+"""A correct trainer that is told how many cards to take, and checks that it has them."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""An embedding's sparse gradients are averaged value by value, though each replica has other rows."""
+"""Sparse gradients are averaged value by value, though each replica has other rows."""
 
 import sys
 
