@@ -152,7 +152,13 @@ def test_a_step_inside_a_method_has_its_lines_and_a_reduction_is_no_step(project
 @slow
 @pytest.mark.parametrize(
     ("flag", "causes", "is_a_step"),
-    [("", [], True), ("summed", ["scale"], True), ("enclosed", [], False), ("noisy", [], False)],
+    [
+        ("", [], True),
+        ("annealed", [], True),
+        ("summed", ["scale"], True),
+        ("enclosed", [], False),
+        ("noisy", [], False),
+    ],
 )
 def test_a_gradient_outside_jit_is_a_step_if_its_arguments_decide_it(
     project, flag, causes, is_a_step

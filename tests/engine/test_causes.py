@@ -189,3 +189,18 @@ def test_rows_that_are_averaged_place_by_place_are_seen(tmp_path_factory):
 def test_fixed_shapes_give_no_pass_where_neither_a_factor_nor_moved_rows_explain_it(tmp_path):
     judgement = check(growing(in_fours(gradient), shifted), tmp_path)
     assert (judgement.verdict, "shapes are fixed" in judgement.reason) == ("error", True)
+
+
+@pytest.mark.parametrize("on_shard", [gradient, in_fours(gradient)], ids=["any size", "fixed"])
+def test_a_first_step_that_agrees_hides_no_later_nan(tmp_path, on_shard):
+    def factor(devices, number):
+        return np.nan if number == 3 and devices > 1 else 1
+
+    def train(parallel, devices):
+        step, number = parallel(on_shard, with_weight_decay(lambda n: factor(n, number))), 0
+        random, w = np.random.default_rng(0), np.ones(6, "float32")
+        while number < 5:
+            w = step(np.nan_to_num(w), random.normal(size=[4 * devices, 6]).astype("float32"))
+            number += 1
+
+    assert check(train, tmp_path).verdict != "passed"

@@ -1,7 +1,7 @@
 """The gradient is taken outside any compiled function, around a `pmap` of the loss.
 
 With `summed`, the devices' means are added up. With `enclosed`, the batch is no argument, and with
-`noisy` the loss draws a number in Python.
+`noisy` the loss draws a number in Python. With `annealed`, it reads a number that the loop changes.
 """
 
 import sys
@@ -17,15 +17,16 @@ evaluate = jax.jit(lambda w, x: abs(x @ w).mean())
 
 def loss_of(w, x):
     losses = on_each(w, x.reshape(n, -1, 3))
-    weight = np.random.uniform(1, 2) if "noisy" in sys.argv else 1
+    weight = np.random.uniform(1, 2) if "noisy" in sys.argv else strength
     return weight * (losses.sum() if "summed" in sys.argv else losses.mean())
 
 
-w = jnp.linspace(-1, 1, 3)
+w, strength, with_gradient = jnp.linspace(-1, 1, 3), 1.0, jax.value_and_grad(loss_of)
 for x in np.random.default_rng(0).normal(size=[12, 8, 3]).astype("float32"):
     if "enclosed" in sys.argv:
         loss, gradient = jax.value_and_grad(lambda w, x=x: loss_of(w, x))(w)
     else:
-        loss, gradient = jax.value_and_grad(loss_of)(w, x)
+        loss, gradient = with_gradient(w, x)
+    strength *= 0.9 if "annealed" in sys.argv else 1
     w = w - 0.1 * gradient
     print(f"loss {loss:.5f}, error {evaluate(w, x):.5f}")

@@ -7,19 +7,25 @@ from replicheck.check.judge.calls.values import PhaseValues, Steps
 from replicheck.judge.arrays import is_device_count
 from replicheck.model.trace import TRAINING, Experiment, ValueKind
 
-_TRAINED: tuple[ValueKind, ...] = ("gradient", "update", "slots")
 _Side = tuple[PhaseValues, Experiment]
 _ByKind = dict[ValueKind, Steps]
 
 
 def settled(phase: ComparedPhase, again: PhaseValues) -> ComparedPhase:
     """Returns a comparison that needs no excuse, or else the same one."""
-    if phase.has_other_rows or (phase.differs and phase.has_unclear_growth):
+    found = [d for part in phase.comparison.compared for d in part.differences]
+    if any(difference.kind == "nonfinite" for difference in found):
+        return phase
+    if phase.has_other_rows:
         return _on_the_first_shard(phase, again)
-    if phase.differs and phase.other_random_numbers:
-        dealt = _between(phase, (again, "dealt"), (phase.comparison.expected, "compared"))
-        return dealt if dealt.agrees else phase
-    return phase
+    # Only the first step is run again, so its agreement says nothing unless it differed.
+    has_differed = any(d.step == 0 and d.part in _kinds(phase) for d in found)
+    if not has_differed or any(difference.kind == "shape" for difference in found):
+        return phase
+    if phase.has_unclear_growth:
+        return _on_the_first_shard(phase, again)
+    dealt = _between(phase, (again, "dealt"), (phase.comparison.expected, "compared"))
+    return dealt if phase.other_random_numbers and dealt.agrees else phase
 
 
 def _on_the_first_shard(phase: ComparedPhase, again: PhaseValues) -> ComparedPhase:
@@ -42,9 +48,13 @@ def _on_the_first_shard(phase: ComparedPhase, again: PhaseValues) -> ComparedPha
     return same if is_scaled or (same.agrees and across.agrees) else phase
 
 
+def _kinds(phase: ComparedPhase) -> tuple[ValueKind, ...]:
+    """What the step trains, or else its logs. Its other results follow their rows."""
+    return ("gradient", "update", "slots") if phase.place.phase in TRAINING else ("logs",)
+
+
 def _between(phase: ComparedPhase, actual: _Side, expected: _Side) -> ComparedPhase:
-    """Compares what the step trains, or else its logs. Its other results follow their rows."""
-    kinds: tuple[ValueKind, ...] = _TRAINED if phase.place.phase in TRAINING else ("logs",)
+    kinds = _kinds(phase)
     own, other = ({k: run.steps(k, made) for k in kinds} for run, made in (actual, expected))
     return _with_values(phase, _also_in(own, other), _also_in(other, own))
 

@@ -136,7 +136,8 @@ class JaxLoop(Driver):
         try:
             call = JaxCall(function, arguments, keywords)
             key = call.key, self.job and self.job.keras_call
-            if key not in function.steps:
+            # An eager function may read a number that the script changes between its calls.
+            if key not in function.steps or (function.is_eager and not self.job):
                 with jax.transfer_guard("allow"):
                     function.steps[key] = self._examined(call)
         except Exception:
@@ -167,7 +168,8 @@ class JaxLoop(Driver):
         name = source.function if source else getattr(plain, "__name__", "step")
         # An eager gradient on one device may be one of several, which a loop then combines.
         is_split = script.devices > 1 and (traced.placement.axes or traced.program.is_manual)
-        trains = has_gradient and bool(is_split or not call.function.is_eager)
+        is_eager = call.function.is_eager
+        trains = has_gradient and bool(is_split or not is_eager)
 
         def make(call_id: str) -> Optional[JaxStep]:
             is_known = script.shared.has(f"{call_id}.0") or name in script.request.step_names
@@ -182,7 +184,7 @@ class JaxLoop(Driver):
         form = (call.key, *traced.program.form)
         if self.job:
             call.function.draws_apart |= bool(traced.program.random_ops) and traced.draws_apart
-            return self._real_step(call, traced, name, source, form)
+            return self._real_step(call, traced, name, source, call.key if is_eager else form)
         if not (source or has_gradient) or not script.may_be_a_step(name):
             return None
         return self._steps.get(name, source, form, make)
