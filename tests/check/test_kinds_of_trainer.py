@@ -263,3 +263,37 @@ def test_an_error_in_a_lambda_on_any_number_of_devices_is_inconclusive(project):
 def test_typed_keys_in_the_state_of_the_older_pmap(project):
     source = (TRAINERS / "policy_with_minibatches.py").read_text().replace("PRNGKey", "key")
     assert check(project, source, "--stack", "jax0.5.0").code == 0
+
+
+@slow
+@pytest.mark.parametrize(
+    ("layers", "code"), [("", 0), ("layers.Lambda(lambda x: x - tf.reduce_mean(x, 0))", 1)]
+)
+def test_a_script_that_insists_on_two_gpus(project, layers, code):
+    before = "assert len(tf.config.list_physical_devices('GPU')) >= 2"
+    result = check(project, script(before=before, layers=layers))
+    assert (result.code, "the script is shown 2" in result.stdout) == (code, True), result.stdout
+
+
+EVOLUTION = """
+import jax, jax.numpy as jnp, numpy as np
+n, random, w = jax.device_count(), np.random.default_rng(0), jnp.ones(3)
+def fitness(members):
+    return -(members**2).sum(-1)
+@jax.jit
+def move(w, noise, scores):
+    return w + 0.05 * (scores - scores.mean()) @ noise
+on_all = jax.pmap(fitness) if n > 1 else fitness
+for _ in range(8):
+    noise = random.normal(size=[8, 3]).astype("float32")
+    scores = np.array(on_all((w + 0.1 * noise).reshape(n, -1, 3))).ORDER.ravel()
+    w = move(w, noise, scores)
+    print(f"best {scores.max():.5f}")
+"""
+
+
+@slow
+@pytest.mark.parametrize(("order", "code"), [("real", 0), ("T", 1)])
+def test_a_function_that_is_compiled_only_for_several_devices(project, order, code):
+    result = check(project, EVOLUTION.replace("ORDER", order), "--stack", "jax")
+    assert result.code == code, result.stdout

@@ -40,7 +40,7 @@ class JobRuns:
         """Learns from a run that checked steps whether the job can run, and as a cluster."""
         self.is_cluster |= evidence.trace.joins_cluster and self._script.options.processes != 1
         if any(call.miscounts_devices for call in evidence.trace.calls):
-            self.why_impossible = "its mesh fits no smaller number of devices"
+            self.why_impossible = "it starts on no smaller number of devices"
 
     def start(self, counts: Sequence[int]) -> list[Timeline]:
         """Makes the real runs on these device counts, side by side."""

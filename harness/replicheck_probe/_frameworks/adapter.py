@@ -48,6 +48,7 @@ class Adapter(abc.ABC):
     def __init__(self, kind: str, count: int, on_found: OnFound) -> None:
         self.kind = kind
         self.count = count
+        self.shown = count  # to a script that lists its GPUs
         self.processes = 1  # of a user's script, each of which has `count` devices
         self.expected = [f"{kind}:{i}" for i in range(count)]
         self.versions: Dict[str, str] = {}

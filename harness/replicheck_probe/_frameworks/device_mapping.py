@@ -93,13 +93,13 @@ def for_tensorflow(adapter: Adapter, adjusted: Set[str]) -> None:
         if device_type is not None and not _is_gpu(device_type):
             return real(device_type)
         adjusted.add(GPUS_LISTED)
-        names = (f"/physical_device:GPU:{i}" for i in range(adapter.count))
+        names = (f"/physical_device:GPU:{i}" for i in range(adapter.shown))
         return real(device_type) + [tf.config.PhysicalDevice(name, "GPU") for name in names]
 
     def logical(real: Any, device_type: Any = None) -> Any:
         if _is_gpu(device_type):
             adjusted.add(GPUS_LISTED)
-            return real("CPU")
+            return real("CPU") * (adapter.shown // adapter.count)
         return real(device_type)
 
     def ignore(real: Any, *arguments: Any, **keywords: Any) -> None:
@@ -187,7 +187,7 @@ def for_jax(adapter: Adapter, adjusted: Set[str]) -> None:
         patch_for_script(owner, name, fit)
 
 
-def shrink_meshes(shown: int, adjusted: Set[str]) -> None:
+def shrink_meshes(shown: int) -> None:
     """Shows a JAX script so many devices where it has one, and gives each mesh just that one."""
     jax = sys.modules["jax"]
 
@@ -200,7 +200,6 @@ def shrink_meshes(shown: int, adjusted: Set[str]) -> None:
     for name in ("device_count", "local_device_count"):
         patch_for_script(jax, name, lambda *_, **__: shown)
     patch(jax.sharding.Mesh, "__new__", new_mesh)
-    adjusted.add(f"one device: the script is shown {shown}, and its mesh is cut down to that one")
 
 
 def fitted_mesh(shape: Sequence[int], axis_names: Sequence[str], count: int) -> List[int]:

@@ -60,9 +60,11 @@ def suspects(judgements: Iterable[Judgement]) -> dict[str, list[int]] | None:
 
 
 def may_need_its_mesh(most: Evidence, fewer: Iterable[Evidence]) -> bool:
-    """Whether a JAX script works on the most devices, and raises on all others before any step."""
-    works = most.outcome.kind == "returned" and most.trace.framework == "jax"
-    return works and all(run.outcome.kind == "raised" and not run.trace.calls for run in fewer)
+    """Whether a script trains on the most devices, and raises on all others before any step."""
+    works = most.outcome.kind == "returned" or failures.raises_after_its_calls(most)
+    return bool(works and most.trace.calls) and all(
+        run.outcome.kind == "raised" and not run.trace.calls for run in fewer
+    )
 
 
 def reason_to_stop(

@@ -83,8 +83,11 @@ class ScriptAdapter(Adapter):
         adapter.on_program = self._look_at_program
         self.versions.update(adapter.versions)
         adapter.map_devices(self._trace.adjusted)
-        if package == "jax" and self._script.has_shrunk_mesh:
-            device_mapping.shrink_meshes(max(self._script.request.counts), self._trace.adjusted)
+        if self._script.has_shrunk_mesh:
+            adapter.shown = shown = max(self._script.request.counts)
+            self._trace.adjusted.add(f"one device: the script is shown {shown}, and works on one")
+            if package == "jax":
+                device_mapping.shrink_meshes(shown)
 
     def _look_at_program(self, hlo: str) -> None:
         if _SUM_FROM_GRAD.search(hlo):

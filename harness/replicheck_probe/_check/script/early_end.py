@@ -17,6 +17,7 @@ _CALLS_OF_THE_LAST_LOOP = 5000  # with fewer, a stage that is defined later may 
 _WALL_PER_CPU = 10  # for a loop that mostly waits
 _SAMPLE_SECONDS = 0.1
 _ENDED, _STALLED, _FAILED, _CALLS = "ended-early", "stalled", "failed", "calls"
+NO_STEP_ALONE = "no-step-on-one-device"  # as where a function is compiled only for several
 
 
 class EarlyEnd:
@@ -93,6 +94,8 @@ class EarlyEnd:
 
     def note_calls(self) -> None:
         self._shared.once(_CALLS, self._call_ids)
+        if self._cell.device_count == 1 and not (self._trace.calls or self._trace.raised_at):
+            self._shared.once(NO_STEP_ALONE, bool)
 
     def has_made_all_calls(self) -> bool:
         """Whether this run has made every call that the first one made, and none has failed."""

@@ -102,6 +102,7 @@ class ScriptRun:
         self.early_end.before_new_call(call_id)
         call = CheckedCall(call_id, method, user_code.calling_line())
         call.call_source = user_code.calling_source()
+        call.miscounts_devices = self.has_shrunk_mesh
         self.trace.calls.append(call)
         return call
 

@@ -144,8 +144,8 @@ class ComparedPhase:
     def _excuse(self, part: ValueGroup, difference: Difference) -> str | None:
         if difference.kind != "nonfinite" and self.comparison.expected.call.miscounts_devices:
             return (
-                "its mesh was cut down to one device, which a constant such as a division by the "
-                "device count does not follow; let the mesh's shape follow the devices"
+                "it starts only on several devices, and a constant such as a division by their "
+                "number does not follow the run on one; let it take the devices that it finds"
             )
         if difference.kind in ("nonfinite", "shape"):
             return None

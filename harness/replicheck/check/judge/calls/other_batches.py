@@ -38,7 +38,8 @@ def _on_the_first_shard(phase: ComparedPhase, again: PhaseValues) -> ComparedPha
     same = _between(phase, (again, "same"), (phase.comparison.expected, own))
     rotated = _between(phase, (again, "rotated"), (again, "whole"))
     across = _between(phase, (again, "across-shards"), (again, "whole"))
-    out_of_line = _between(phase, (again, "out-of-line"), (again, again.in_line))
+    first = again.before(1)  # later, a row may have state of its own that is not moved with it
+    out_of_line = _between(phase, (first, "out-of-line"), (first, again.in_line))
     if rotated.differs or across.differs or out_of_line.differs:
         return phase
     if phase.place.phase not in TRAINING:  # a total over the rows is right to grow with them

@@ -91,7 +91,7 @@ def _compare_one(pair: Pair, own: _Schedule, other: _Schedule, concluded: JobCon
     if pair.growth != 1:
         low, high = _at_same_examples(pair, own, other)
         wrong, expected = _first_difference(own.rates, low, high, _NEAR_RATE), (low + high) / 2
-        if wrong is not None and _warms_up_to_a_scaled_rate(own.rates, low, high, pair.growth):
+        if wrong is not None and _is_scaled_but_for_its_ends(own.rates, low, high, pair.growth):
             wrong = None
     function = own.first.function
     places: list[Place] = [("choice", function.rate_source), ("call", function.call_source)]
@@ -160,11 +160,27 @@ def _first_difference(rates: Array, low: Array, high: Array, rtol: float) -> int
     return None
 
 
-def _warms_up_to_a_scaled_rate(rates: Array, low: Array, high: Array, growth: float) -> bool:
-    """Whether it rises from one device's rate to that times the growth, and then stays there."""
-    peak = int(np.argmax(rates))
-    is_rising = bool(peak and (np.diff(rates[: peak + 1]) >= 0).all())
+def _is_scaled_but_for_its_ends(rates: Array, low: Array, high: Array, growth: float) -> bool:
+    """Whether it is one device's, with a larger peak but the same first rate or the same floor."""
+    peak, change = int(np.argmax(rates)), int(np.argmax(rates != rates[0]))
+    is_alike = ~((rates < low * (1 - _NEAR_RATE)) | (rates > high * (1 + _NEAR_RATE)))
+    is_rising = (np.diff(rates[: peak + 1]) >= 0).all()
     is_within = not (rates[: peak + 1] > growth * (1 + _NEAR_RATE) * high[: peak + 1]).any()
-    later = _first_difference(rates[peak:], low[peak:], high[peak:], _NEAR_RATE)
-    starts_alike = low[0] * (1 - _NEAR_RATE) <= rates[0] and low[0] == high[0]
-    return bool(is_rising and is_within and starts_alike and later is None)
+    starts = [0]  # of the part that is scaled
+    if is_alike[0] and low[0] == high[0] and is_rising and is_within:
+        starts.append(peak)
+    if is_alike[:change].all() and not rates[change] < low[change] * (1 - _NEAR_RATE):
+        starts.append(change)
+    return any(_is_scaled_above_a_floor(rates[n:], low[n:], high[n:]) for n in starts)
+
+
+def _is_scaled_above_a_floor(rates: Array, low: Array, high: Array) -> bool:
+    """The floor is 0, or the rate at which both runs have come to rest."""
+    is_shared = rates[-1] == rates.min() and abs(rates[-1] - low[-1]) <= _NEAR_RATE * rates[-1]
+    is_higher = rates[0] > high[0] * (1 + _NEAR_RATE)
+    floors = [0.0, min(rates[-1], low[-1])] if is_shared and is_higher else [0.0]
+    return any(
+        _first_difference(rates - floor, np.maximum(low - floor, 0), high - floor, _NEAR_RATE)
+        is None
+        for floor in floors
+    )

@@ -16,6 +16,7 @@ from replicheck_probe._check.drivers.jax_loop.step import JaxStep, Traced
 from replicheck_probe._check.engine.loop import StepsByForm, function_id
 from replicheck_probe._check.job.job_run import JobRun
 from replicheck_probe._check.script.adapter import ScriptAdapter
+from replicheck_probe._check.script.early_end import NO_STEP_ALONE
 from replicheck_probe._check.script.script_run import ScriptRun
 from replicheck_probe._check.script.user_code import calling_line, definition
 from replicheck_probe._check.trace import SourceLine
@@ -199,7 +200,8 @@ class JaxLoop(Driver):
         is_of_keras = job.keras_call and getattr(call.function.plain, "__name__", "").endswith(
             "_step"
         )
-        is_step = known is not None or (traced.roles.has_gradient and not call.function.is_eager)
+        is_in_all_runs = known is not None and not script.shared.has(NO_STEP_ALONE)
+        is_step = is_in_all_runs or (traced.roles.has_gradient and not call.function.is_eager)
         if not (is_of_keras or (is_step and script.may_be_a_step(name))):
             return None
         key = (function_id(name, source), job.keras_call, form)

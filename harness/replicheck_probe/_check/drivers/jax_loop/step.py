@@ -106,7 +106,7 @@ class JaxStep(LoopStep[JaxCall]):
     def _note_program(self, draws_apart: bool) -> None:
         program, call, random_ops = self._traced.program, self.call, self._roles.program.random_ops
         call.is_functional = True
-        call.miscounts_devices = self.script.has_shrunk_mesh and program.is_manual
+        call.miscounts_devices &= program.is_manual  # the compiler itself needs no count
         is_split = bool(self._traced.placement.axes) or program.is_manual
         call.is_distributed = self.script.devices == 1 or is_split
         call.least_noise = max(ROUNDING.get(node.dtype, 0.0) for node in program.nodes)
