@@ -297,3 +297,19 @@ for _ in range(8):
 def test_a_function_that_is_compiled_only_for_several_devices(project, order, code):
     result = check(project, EVOLUTION.replace("ORDER", order), "--stack", "jax")
     assert result.code == code, result.stdout
+
+
+@slow
+@pytest.mark.parametrize(
+    ("rows", "code"),
+    [("jax.random.normal(key, x.shape)", 3), ("x + jax.random.normal(key, x.shape)", 1)],
+)
+def test_a_batch_that_the_step_draws_hides_no_statistic_of_a_shard(project, rows, code):
+    draws = f"""def step(w, x, key):
+    x = {rows}
+    x = x / x.std()
+"""
+    keys = "jax.random.split(jax.random.PRNGKey(0), n)"
+    source = WRONG_LOG.replace("psum", "pmean").replace("def step(w, x):\n", draws)
+    source = source.replace("= step(w, x)", f"= step(w, x, {keys})")
+    assert check(project, source, "--stack", "jax").code == code

@@ -161,6 +161,7 @@ class CheckedCall(Record, frozen=True):
     has_fixed_statistics: bool = False  # BatchNorm could not be synchronised, and got constants
     has_loss_scale: bool = False
     has_matched_random_numbers: bool = False  # each shard was given the same ones
+    has_alike_shards: bool = False  # with those, since nothing else tells its devices apart
     # Runs with the same layout got the same numbers. It is `own` if they come from the script's
     # keys, `unmatched` if they differ anyway, or else has a 1 for each op that draws by row.
     random_layout: str = ""

@@ -114,6 +114,7 @@ class CheckedCall:
         self.has_fixed_statistics = False
         self.has_loss_scale = False
         self.has_matched_random_numbers = False
+        self.has_alike_shards = False
         self.random_layout = ""
         self.random_ops: List[RandomOp] = []
         self.clipping: Dict[str, List[int]] = {}

@@ -126,6 +126,11 @@ class CallComparison:
         assert place.call
         if place.phase != place.call.method:
             return
+        if place.call.has_alike_shards and place.call.trains:
+            concluded.inconclusive.append(
+                f"{place.title} draws its batch itself, so all shards had the same one, and what "
+                "it computes on each shard could not be checked; give it the batch as an argument"
+            )
         concluded.findings += replica_faults.drift(place, phase.comparison)
         concluded.findings += replica_faults.repeated_draws(place, phase.comparison)
         concluded.findings += caveats.not_finite_as_written(place, values)

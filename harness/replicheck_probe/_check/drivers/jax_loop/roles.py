@@ -64,6 +64,18 @@ class Roles:
             if node in self.after_gradient
         )
 
+    def has_alike_shards(self, per_device: Set[int]) -> bool:
+        """Whether nothing but random numbers tells the devices' gradients apart."""
+        found = {self.program.inputs[index] for index in per_device - self.keys}
+        of_keys = self.program.after(self.program.inputs[index] for index in self.keys)
+        for node in self.program.nodes:
+            is_split = node.op == "enter" and node.shape != node.inputs[0].shape and not node.origin
+            is_own = node.op == "axis_index" or (is_split and node not in of_keys)
+            is_reached = is_own or not found.isdisjoint(node.inputs)
+            if is_reached and not node.op.startswith("random_"):
+                found.add(node)
+        return not any(node.is_backward for node in found)
+
     def kind(self, index: int) -> Optional[Kind]:
         """Returns what a result is, or None if it says nothing, like a counter or a key."""
         output = self.program.outputs[index]

@@ -129,7 +129,12 @@ class JaxStep(LoopStep[JaxCall]):
         return 0
 
     def store(self, arguments: JaxCall) -> Any:
-        traced, shared = self._traced, self.script.shared
+        traced, shared, call = self._traced, self.script.shared, self.call
+        if call.has_alike_shards or not self.batch_sizes:
+            call.has_alike_shards = (
+                call.has_matched_random_numbers
+                and self._roles.has_alike_shards(Placement(arguments, traced.program).per_device)
+            )
         return store_arguments(arguments, traced.placement, self._roles, traced.row_axes, shared)
 
     def load(self, arguments: JaxCall, stored: Any, is_own: bool) -> Tuple[int, int]:
