@@ -36,9 +36,10 @@ def test_the_replays_tell_the_cause(same, rotated, expected, under_jit):
     assert (cause(same, rotated), cause(same, rotated, "jax")) == (expected, under_jit)
 
 
-def test_without_replays_there_is_no_cause():
-    several, one = (job(call(gradient=[f * KERNEL])) for f in (2, 1))
-    assert judged(several, one).result.findings[0].cause == "unknown"
+@pytest.mark.parametrize(("wrong", "cause"), [(2 * KERNEL, "scale"), (KERNEL[::-1], "unknown")])
+def test_without_replays_only_an_exact_multiple_has_a_cause(wrong, cause):
+    several, one = (job(call(gradient=[gradient])) for gradient in (wrong, KERNEL))
+    assert judged(several, one).result.findings[0].cause == cause
 
 
 def parting(*ops, power=0):
