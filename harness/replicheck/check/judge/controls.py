@@ -1,6 +1,6 @@
 """The controls: further runs of a script, each of which rules out another cause of a finding."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from replicheck.check.judge import failures
 from replicheck.judge import hangs
@@ -48,11 +48,11 @@ def awaits_moved_rows(judgement: Judgement) -> bool:
     return bool(judgement.result and judgement.result.awaits == "moved rows")
 
 
-def suspects(judgements: Iterable[Judgement]) -> dict[str, list[int]] | None:
+def suspects(judgements: Collection[Judgement]) -> dict[str, list[int]] | None:
     """The steps that differ, by call. None if some differ with an excuse, and so are not named."""
-    results = [judgement.result for judgement in judgements if judgement.result]
-    if any(result.awaits == "moved rows" for result in results):
+    if any(map(awaits_moved_rows, judgements)):
         return None
+    results = (judgement.result for judgement in judgements if judgement.result)
     found: dict[str, list[int]] = {}
     for finding in (finding for result in results for finding in result.findings):
         found.setdefault(finding.call or "", []).append(finding.step or 0)

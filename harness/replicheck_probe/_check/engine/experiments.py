@@ -99,8 +99,7 @@ def _first_shard_everywhere(now: Situation, batch: Batch) -> Optional[Batch]:
 
 def _shards_moved_by(places: int) -> Callable[[Situation, Batch], Optional[Batch]]:
     def moved(now: Situation, batch: Batch) -> Optional[Batch]:
-        tiled = _first_shard_everywhere(now, batch)
-        if not tiled or now.devices == 1:
+        if now.devices == 1 or not batch.size or batch.size % now.devices:
             return None
         rows = np.roll(np.arange(batch.size), places * batch.size // now.devices)
         return batch._replace(rows=rows, period=1)

@@ -98,8 +98,8 @@ class LoopStep(Step, Generic[Arguments]):
         """Runs before the first experiment, for a step that makes its variables on first use."""
 
     def advance(self, arguments: Arguments, result: Any) -> Any:
-        """Moves the counters over a call that is skipped, and returns the last result with them."""
-        return result
+        """Moves the counters over a skipped call, and returns the result with them, unshared."""
+        return self.unshared(result)
 
     def unshared(self, result: Any) -> Any:
         """Returns the result in new dicts and lists, since the script may change those it gets."""
@@ -123,7 +123,7 @@ class LoopStep(Step, Generic[Arguments]):
             script.early_end.skip_call(f"further calls of {call.function}()", may_be_last)
             if not is_new and self.can_return(self._results[shapes]):
                 with own_code("skipping a step"):
-                    return self.advance(arguments, self.unshared(self._results[shapes]))
+                    return self.advance(arguments, self._results[shapes])
         with script.inside(call):
             if is_due:
                 name = f"{call.id}.{len(self.batch_sizes)}"

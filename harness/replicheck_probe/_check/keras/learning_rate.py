@@ -66,9 +66,8 @@ def current_rates(optimizers: Named) -> Dict[str, float]:
         if hasattr(rate, "get_config"):  # the older optimizers of Keras 2 return the schedule
             rate = rate(sys.modules["tensorflow"].cast(optimizer.iterations, "float32"))
         elif version_of(optimizer).startswith("2.") and hasattr(_schedule(optimizer), "get_config"):
-            rate = _schedule(optimizer)(
-                optimizer.iterations
-            )  # its newer ones, the last step's rate
+            # Its newer ones return the rate of their last step.
+            rate = _schedule(optimizer)(optimizer.iterations)
         if rate is not None:
             rates[label] = float(variables.read(rate() if callable(rate) else rate))
     return rates

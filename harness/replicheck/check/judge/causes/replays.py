@@ -83,8 +83,10 @@ class Replays:
                 change = max(relative_error(*across), relative_error(*moved))
                 matters = not across or change > _SHARE * small
                 return "per-shard" if matters else suspected
-            if suspected != "unknown" or is_factor:
-                return "scale" if suspected == "unknown" else suspected
+            if suspected != "unknown":
+                return suspected
+            if is_factor:
+                return "scale"
         elif is_same or is_factor:
             return "not-reduced"
         return self.cause_of_change(finding) if self.change_across_shards(finding) else "unknown"

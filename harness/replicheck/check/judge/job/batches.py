@@ -1,5 +1,7 @@
 """Finds the faults in what a job trains on. Unseeded data and a batch that grows are none."""
 
+from operator import attrgetter
+
 import numpy as np
 
 from replicheck.check.judge.job.pair import JobConclusions, Pair, Place, counted
@@ -92,15 +94,11 @@ def _lost_rows(pair: Pair) -> Finding | None:
 
 def _fewer_examples(pair: Pair) -> Finding | None:
     """Rows that are augmented are never the same, but they can be counted."""
-
-    def counts(of: Pair) -> tuple[int, int] | None:
-        is_whole = of.several.is_whole and of.fewer.is_whole
-        return (of.several.examples, of.fewer.examples) if is_whole else None
-
-    own = counts(pair)
+    examples = attrgetter("examples")
+    own = pair.totals(examples)
     if not own or pair.growth == 1 or own[0] > _FEWEST_EXAMPLES * own[1]:
         return None
-    if counts(pair.control("repeat")) != own:
+    if pair.control("repeat").totals(examples) != own:
         return None
     text = f"the job trains on {own[0]} examples in all, and on {own[1]} {pair.there}"
     more = {"ratio": own[0] / own[1], "remedy": _COVER_THE_DATA}

@@ -79,6 +79,11 @@ class Pair:
         function = self.several.first_function
         return "call", function.call_source if function else None
 
+    def totals(self, measure: Callable[[Timeline], int]) -> tuple[int, int] | None:
+        """Measures both runs, if each came to its last line with every step."""
+        is_whole = self.several.is_whole and self.fewer.is_whole
+        return (measure(self.several), measure(self.fewer)) if is_whole else None
+
     def control(self, name: JobControl) -> "Pair":
         keys = [run.as_control(name) for run in (self.several, self.fewer)]
         several, fewer = self.fetch(keys)

@@ -48,13 +48,12 @@ def compare(pair: Pair, steps: int | None, concluded: JobConclusions) -> None:
 def compare_lengths(pair: Pair, concluded: JobConclusions) -> None:
     """With one global batch size, a job takes as many steps on any number of devices."""
 
-    def counts(of: Pair) -> tuple[int, int] | None:
-        is_whole = of.several.is_whole and of.fewer.is_whole
-        return (len(of.several.training), len(of.fewer.training)) if is_whole else None
+    def steps(run: Timeline) -> int:
+        return len(run.training)
 
-    own = counts(pair)
+    own = pair.totals(steps)
     is_other = own and all(own) and own[0] != own[1] and pair.growth == 1
-    if own and is_other and counts(pair.control("repeat")) == own:
+    if own and is_other and pair.control("repeat").totals(steps) == own:
         text = (
             f"{pair.several.training[0].function.title}: the job takes {own[0]} training steps, "
             f"and {own[1]} {pair.there} with batches of the same size"

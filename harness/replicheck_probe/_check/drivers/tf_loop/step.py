@@ -170,7 +170,7 @@ class TensorFlowStep(LoopStep[StrategyCall]):
     def advance(self, arguments: StrategyCall, result: Any) -> Any:
         for counter, amount in self._amounts:
             counter.assign(variables.read(counter) + amount)
-        return result
+        return self.unshared(result)
 
     def unshared(self, result: Any) -> Any:
         return nests.unshared(result)
