@@ -46,7 +46,8 @@ def _on_the_first_shard(phase: ComparedPhase, again: PhaseValues) -> ComparedPha
         return same if same.agrees and across.agrees else _with_values(phase, {}, {})
     ratios = (found.ratio for found in same.comparison.gradient.differences if found.ratio)
     is_scaled = any(is_device_count(max(r, 1 / r), phase.comparison.devices) for r in ratios)
-    return same if is_scaled or (same.agrees and across.agrees) else phase
+    is_shown = all(made.agrees for made in (same, rotated, across, out_of_line))
+    return same if is_scaled or is_shown else phase
 
 
 def _kinds(phase: ComparedPhase) -> tuple[ValueKind, ...]:
