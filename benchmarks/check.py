@@ -28,7 +28,7 @@ MOST_TIME, MOST_MEMORY = 1.0, 1.5
 def cost(commands: Sequence[Sequence[str]]) -> tuple[float, float]:
     """Runs the commands in turn. Returns the seconds, and the peak megabytes of one run.
 
-    That is the command with its largest child, since a check has more runs at once where they fit.
+    That is the command with its largest process: a check has more runs at once where they fit.
     """
     began, peak = time.perf_counter(), 0
     for command in commands:
@@ -36,8 +36,7 @@ def cost(commands: Sequence[Sequence[str]]) -> tuple[float, float]:
             process = psutil.Popen(command, cwd=folder, stdout=output, stderr=subprocess.STDOUT)
             while process.poll() is None:
                 with contextlib.suppress(psutil.Error):
-                    runs = ([run, *run.children(recursive=True)] for run in process.children())
-                    sizes = (sum(member.memory_info().rss for member in run) for run in runs)
+                    sizes = (run.memory_info().rss for run in process.children(recursive=True))
                     peak = max(peak, process.memory_info().rss + max(sizes, default=0))
                 time.sleep(0.1)
             if process.returncode:

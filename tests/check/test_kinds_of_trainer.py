@@ -30,6 +30,7 @@ def check_trainer(project, command, stack, *flags):
         ("plain_jax_on_older_release", "jax0.5.0"),
         ("linear_decay_over_epoch", "current"),
         ("accumulate fixed", "current"),
+        ("accumulator_made_in_the_step", "current"),
         ("saves_after_first_step", KERAS_2),
         ("xla_compiled_update", KERAS_2),
         ("output_class fixed", KERAS_2),
@@ -72,6 +73,7 @@ def test_a_fault_has_its_cause_and_its_line(project, command, stack, cause, code
     assert result.code == 1, result.stdout
     first = result.check["findings"][0]
     assert (first["cause"], code in first["code"]) == (cause, True), result.stdout
+    assert ("add the weight once" in (first["remedy"] or "")) == ("tensor_parallel" in command)
 
 
 @slow

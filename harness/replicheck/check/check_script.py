@@ -53,5 +53,6 @@ def check_script(
         for cell in cells
         if cell.id in judged
     ]
-    write_atomically(store.folder / page.FILE, page.render(check, plots.of_job(comparisons)))
+    html = page.render(check, plots.of_job(comparisons), script)
+    write_atomically(store.folder / page.FILE, html)
     return CheckResult(check, run, store.folder, session.stop.is_set())

@@ -98,8 +98,8 @@ class JobRuns:
         failed = job and job.concluded.failed
         return self.folder_of(failed.key) / LOG if failed else None
 
-    def evidence_on(self, devices: int) -> list[Evidence]:
-        return [run.evidence for key, run in self._runs.items() if key.devices == devices]
+    def evidence_on(self, *counts: int) -> list[Evidence]:
+        return [run.evidence for key, run in self._runs.items() if key.devices in counts]
 
     def _compare(self, devices: int, fewer: int) -> JobComparison:
         resumes = devices == max(self._cells)
@@ -138,7 +138,10 @@ class JobRuns:
         return replace(judgement, matches=tuple(matches))
 
     def _fetch(self, keys: Sequence[RunKey]) -> list[Timeline]:
-        cells = {key: self._cell_of(key) for key in keys if key not in self._runs}
+        wanted = list(keys)
+        if RunKey(1, "skipping") in keys:  # the other device counts will ask for theirs too
+            wanted += [RunKey(n, "skipping") for n in self._cells if RunKey(n) in self._runs]
+        cells = {key: self._cell_of(key) for key in wanted if key not in self._runs}
         runs = {str(key): partial(self._execute, key, cell) for key, cell in cells.items()}
         ended = self._side_by_side(
             runs, max((cell.ranks or 1 for cell in cells.values()), default=1)

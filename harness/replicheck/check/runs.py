@@ -18,7 +18,7 @@ from replicheck.check.checkpoint_files import EXTRAS
 from replicheck.check.job_runs import JobRuns
 from replicheck.check.judge import controls, failures
 from replicheck.check.judge.job import verdict as job_verdict
-from replicheck.check.output.notes import file_changes, outcome_of_all
+from replicheck.check.output.notes import file_changes, never_called, outcome_of_all
 from replicheck.check.script import Script
 from replicheck.execute.cell_files import LOG, OUTCOME, read_evidence, write_outcome
 from replicheck.judge import hangs
@@ -60,6 +60,7 @@ class _ScriptRuns:
         assert isinstance(script, Script)
         self._is_compared_between_stacks = self._store.read().kind != "check"
         self._jobs = 1
+        self._steps: list[Evidence] = []  # of the runs that checked steps
         self._use(replace(script, stack=cells[0].stack.name, tries_checkpoints=is_gate), cells)
 
     def records(self) -> Iterator[CellRecord]:
@@ -293,6 +294,7 @@ class _ScriptRuns:
             evidence = read_evidence(folder)
         unjudged = runner.execution_record(Judgement("error", UNFINISHED), evidence, folder)
         self._store.update(cell, dict(unjudged, attempts=attempts or None))
+        self._steps.append(evidence)
         return evidence
 
     def _crashed_only_once(self, cell: Cell, evidence: Evidence) -> bool:
@@ -314,7 +316,8 @@ class _ScriptRuns:
         jobs = list(self._job.comparisons.values())
         is_covered = bool(jobs) and all(job.covers_all_steps for job in jobs)
         others = [*earlier, *self._job.evidence_on(cell.devices)]
-        evidence = replace(evidence, outcome=outcome_of_all(evidence, others, is_covered))
+        uncalled = never_called([*self._steps, *self._job.evidence_on(*self._script.counts)])
+        evidence = replace(evidence, outcome=outcome_of_all(evidence, others, is_covered, uncalled))
         folder = self._store.cell_folder(cell)
         fields = dict(self._runner.execution_record(judgement, evidence, folder))
         if log := self._job.log_of_failure(cell.devices):

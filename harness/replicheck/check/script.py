@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 from replicheck.catalog.case import Case
 from replicheck.check import placeholders
-from replicheck.check.judge import verdict
+from replicheck.check.judge import controls, verdict
 from replicheck.check.judge.job.timeline import JobMode
 from replicheck.check.judge.known_cases import matching_cases
 from replicheck.check.notebook import CodeCell
@@ -154,6 +154,12 @@ class Script(Workload):
         return [self.folder, *sorted(path for path in found if path.parent != path)]
 
     @property
+    def shares_imports(self) -> bool:
+        """A trial must leave nothing behind. A control that doubts a run needs a new process."""
+        options, is_doubting = self.options, self.control in controls.IN_A_NEW_PROCESS
+        return self.ranks == 1 and not (options.network or options.no_sandbox or is_doubting)
+
+    @property
     def shared_folder(self) -> Path:
         return self.replay
 
@@ -176,10 +182,10 @@ class Script(Workload):
         cell: Cell,
         evidence: Evidence,
         reference: Evidence,
-        controls: Mapping[str, Evidence] | None = None,
+        of_controls: Mapping[str, Evidence] | None = None,
     ) -> Judgement:
         strict = self.options.strict
-        judgement = verdict.judge(cell, evidence, reference, controls or {}, strict)
+        judgement = verdict.judge(cell, evidence, reference, of_controls or {}, strict)
         if judgement.verdict != "broken" or not judgement.result:
             return judgement
         matches = matching_cases(cell, evidence, judgement.result.findings, self.known_cases)

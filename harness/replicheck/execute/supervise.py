@@ -13,6 +13,7 @@ from replicheck.execute.log import CappedLog
 from replicheck.execute.options import RunOptions
 from replicheck.execute.runtimes.base import Runtime
 from replicheck.execute.runtimes.fork_server import ServerLost
+from replicheck.execute.runtimes.shared_imports import StartAgain
 from replicheck.execute.sandbox.session import sandbox_for
 from replicheck.execute.watch import Watch, WhileIdle, stack_text
 from replicheck.gpus import leases
@@ -81,8 +82,11 @@ class Supervisor:
                 inputs = self._inputs(cell, scratch, began)
                 if outcome.has_values:
                     shutil.move(scratch / VALUES, folder / VALUES)
-        except ServerLost:
-            return self.execute(cell, folder, while_idle=while_idle, lists_inputs=lists_inputs)
+        except (ServerLost, StartAgain) as why:
+            may_fork = isinstance(why, StartAgain)
+            return self.execute(
+                cell, folder, may_fork=may_fork, while_idle=while_idle, lists_inputs=lists_inputs
+            )
         except (OSError, MachineError) as error:
             outcome = Outcome(kind="error", message=str(error))
         if lease.uuids:

@@ -81,11 +81,13 @@ class Workload(ABC):
 
     @property
     def framework(self) -> Framework | None:
-        """The framework to set up before its first line, or None if it chooses by its imports.
-
-        Only with a known framework can its cells be forked from a process that has imported it.
-        """
+        """The framework to set up before its first line, or None if it chooses by its imports."""
         return None
+
+    @property
+    def shares_imports(self) -> bool:
+        """Whether a run with no `framework` may be forked, once a trial has shown its imports."""
+        return False
 
     @property
     def variables(self) -> Mapping[str, str]:

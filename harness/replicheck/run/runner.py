@@ -87,7 +87,8 @@ class Runner:
         starved gets a second try even where no retries were asked for.
         """
         attempts: list[Execution] = []
-        self.executor.execute(cell, folder, is_first=folder == self.store.cell_folder(cell))
+        is_first = folder == self.store.cell_folder(cell) or cell.workload.shares_imports
+        self.executor.execute(cell, folder, is_first)
         can_retry = not self.executor.stack_failure(cell)
         while can_retry and len(attempts) < max(1, self.options.retries):
             evidence = read_evidence(folder)

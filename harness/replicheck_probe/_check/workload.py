@@ -20,7 +20,8 @@ from replicheck_probe._check.script.user_code import calling_line, calling_sourc
 from replicheck_probe._frameworks import has_old_keras
 from replicheck_probe._frameworks.adapter import OnFound
 from replicheck_probe._hooks.errors import Unsupported
-from replicheck_probe._hooks.import_hooks import after_import
+from replicheck_probe._hooks.import_hooks import after_import, import_with
+from replicheck_probe._runner import shared_imports
 from replicheck_probe._runner.cell import Cell, Workload
 from replicheck_probe._runner.values import Refused
 from replicheck_probe._sandbox import plan, python_calls
@@ -67,6 +68,8 @@ class ScriptWorkload(Workload):
         request, host = self._script.request, self.cell.host
         if has_old_keras():  # it can be imported only once the adapter for TensorFlow is set up
             importlib.import_module("tensorflow")
+        elif host.has(shared_imports.FILE):
+            import_with(shared_imports.SharedImports(host))
         os.chdir(request.folder)
         if host.has(plan.FILE):
             python_calls.report_names_looked_up(host)

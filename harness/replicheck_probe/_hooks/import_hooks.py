@@ -9,6 +9,8 @@ from typing import Any, Callable, List, Set, Tuple
 
 from replicheck_probe._hooks.errors import own_code
 
+Importer = Callable[[str, Callable[[], None]], None]  # takes a name, and what would import it
+
 
 class _Finder:
     """An entry of `sys.meta_path` that runs the callbacks when a watched import ends."""
@@ -16,6 +18,7 @@ class _Finder:
     def __init__(self) -> None:
         self.waiting: List[Tuple[str, Callable[[Any], None]]] = []
         self.watched: Set[str] = set()  # every module that a callback ever waited for
+        self.importer: Importer = lambda _, execute: execute()
         self._importing: Set[str] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
@@ -29,7 +32,7 @@ class _Finder:
         def execute_and_call_back(module: Any) -> None:
             self._importing.add(name)
             try:
-                execute(module)
+                self.importer(name, lambda: execute(module))
             finally:
                 self._importing.discard(name)
             self.run_callbacks()
@@ -61,6 +64,11 @@ def after_import(name: str, callback: Callable[[Any], None]) -> None:
     _finder.watched.add(name)
     _finder.waiting.append((name, callback))
     _finder.run_callbacks()
+
+
+def import_with(importer: Importer) -> None:
+    """Has `importer` make each watched import. It may put another module in `sys.modules`."""
+    _finder.importer = importer
 
 
 def is_watched(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Moves a process to where every mount is read-only, and the only network is its own loopback."""
 
+import contextlib
 import errno
 import fcntl
 import os
@@ -41,7 +42,30 @@ def can_enter(writable: Sequence[str], has_network: bool) -> bool:
 
 def enter(writable: Sequence[str], has_network: bool) -> None:
     """Only the `writable` folders and /proc stay writable."""
-    kinds = _NEW_MOUNTS | (0 if has_network else _NEW_NETWORK)
+    with _in_new(_NEW_MOUNTS | (0 if has_network else _NEW_NETWORK)):
+        _make_read_only([os.fsencode(folder) for folder in writable])
+        os.chdir(os.getcwd())
+        if not has_network:
+            with socket.socket() as any_socket:
+                fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+
+
+@contextlib.contextmanager
+def read_only_meanwhile(writable: str) -> Iterator[None]:
+    """Inside the block, only that folder is writable. The network is gone for good."""
+    with _in_new(_NEW_MOUNTS | _NEW_NETWORK), open("/proc/self/ns/mnt", "rb") as mounts:
+        folder = os.getcwd()
+        libc.call("unshare", _NEW_MOUNTS)
+        _make_read_only([os.fsencode(writable)])
+        os.chdir(folder)
+        yield
+        libc.call("setns", mounts.fileno(), _NEW_MOUNTS)
+        os.chdir(folder)
+
+
+@contextlib.contextmanager
+def _in_new(kinds: int) -> Iterator[None]:
+    """Enters new namespaces. A user who had no right to do so has it only inside the block."""
     user, group, has_own_user = os.getuid(), os.getgid(), False
     try:
         libc.call("unshare", kinds)  # root would lose its right to read other users' files
@@ -56,11 +80,7 @@ def enter(writable: Sequence[str], has_network: bool) -> None:
         for name, text in maps:
             with open(f"/proc/self/{name}", "w") as file:
                 file.write(text)
-    _make_read_only([os.fsencode(folder) for folder in writable])
-    os.chdir(os.getcwd())
-    if not has_network:
-        with socket.socket() as any_socket:
-            fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+    yield
     if has_own_user:
         libc.call("capset", struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))
 

@@ -1,5 +1,7 @@
 """Imports a framework once, and forks each cell. Its arguments are SOCKET LIMIT MODULE...
 
+For a user's script it has no MODULE, and finds the script's imports in a file in its folder.
+
 The host sends a request on the socket: a JSON object with two pipes, one for the cell's output and
 one for replies. Each reply is a JSON object on one line. It has the cell's `pid` and later its
 `status`, or `threads` if the server refuses to fork.
@@ -16,14 +18,18 @@ import signal
 import socket
 import sys
 import tempfile
+import time
 import traceback
 from typing import Any, Dict, List, NoReturn
 
-from replicheck_probe._runner import cell, imports
+from replicheck_probe._runner import cell, imports, shared_imports
+from replicheck_probe._sandbox import namespaces, plan
 from replicheck_probe._start import multiprocess, parent, read_list
 from replicheck_probe._system import children
 from replicheck_probe._system.exchange import Exchange
 from replicheck_probe._system.forked import status_of
+
+_SECONDS_TO_CLEAN_UP = 10  # for the sandboxes of a host that was killed
 
 
 class Server:
@@ -52,6 +58,10 @@ class Server:
         pipes = array.array("i")
         request, extra, _, _ = self._host.recvmsg(1 << 16, socket.CMSG_SPACE(2 * pipes.itemsize))
         if not request:
+            until = time.monotonic() + _SECONDS_TO_CLEAN_UP
+            while self._reply_pipes and time.monotonic() < until:  # each ends with the host
+                time.sleep(0.02)
+                self._reap()
             children.kill_children()
             os._exit(0)
         pipes.frombytes(extra[0][2])
@@ -98,8 +108,8 @@ class Server:
                 os.close(descriptor)
             _enter_cell_folder(request["folder"], request["variables"])
             exchange = Exchange(request["folder"])
-            if exchange.has(read_list.FILE):  # otherwise this server does the parent's job
-                parent.fork(exchange)
+            if exchange.has(read_list.FILE) or exchange.has(plan.FILE):
+                parent.fork(exchange)  # with nothing to trace, this server does the parent's job
             multiprocess.run(request["folder"], may_fork=True)
         except BaseException:
             traceback.print_exc()
@@ -127,6 +137,12 @@ def _preload(modules: List[str], seconds: int) -> None:
     imports.watch()
     for name in modules:
         importlib.import_module(name)
+    own = Exchange(os.path.dirname(os.getcwd()))
+    if own.has(shared_imports.FILE):
+        asked = own.read(shared_imports.FILE)
+        os.remove(own.path(shared_imports.FILE))  # a variable in it may be a secret
+        with namespaces.read_only_meanwhile(own.folder):
+            shared_imports.make(asked)
     signal.alarm(0)
     # A collection in a cell would otherwise write to every object, and so copy every page.
     getattr(gc, "freeze", gc.collect)()

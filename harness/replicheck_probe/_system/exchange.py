@@ -14,6 +14,7 @@ report.json   how it ended; written last
 reads.list    if the host made it: the paths that the cell reads (see _start/read_list.py)
 imports.list  the same, for the modules that it imports (see _runner/imports.py)
 features.json the same, for what a user's script uses (see _check/script/features.py)
+shared-imports.json, wanted-imports.json  of a user's script: see _runner/shared_imports.py
 sandbox.json  of a user's script: what it may write and reach (see _sandbox/)
 sandbox.log   what it wrote, and what it was refused
 training      of a user's script: made at its first checked call or recorded value

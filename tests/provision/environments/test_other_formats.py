@@ -1,5 +1,7 @@
 """Requirements files with paths and indexes, pylock.toml and environment.yml."""
 
+import time
+
 import pytest
 
 from replicheck.support import digests
@@ -157,3 +159,17 @@ def test_a_pin_replaces_a_conda_package_and_nothing_else(team):
     team.edit("environment.yml", "defaults", "nodefaults")
     with pytest.raises(BadInput, match=r"cannot be resolved.*six"):
         resolved("environment.yml")
+
+
+def test_open_versions_are_kept_for_an_hour_or_until_the_file_changes(team, index, monkeypatch):
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
+    index.publish("rc-open", "1")
+    team.write({"r.txt": "-r base.txt", "base.txt": "rc-open"})
+    first = resolved("r.txt")
+    index.publish("rc-open", "2")
+    assert (versions(first), resolved("r.txt").lock) == ({"rc-open": "1"}, first.lock)
+    with monkeypatch.context() as later:
+        later.setattr("time.time", lambda now=time.time: now() + 3601)
+        assert versions(resolved("r.txt")) == {"rc-open": "2"}
+    team.write({"base.txt": "rc-open<2"})
+    assert versions(resolved("r.txt")) == {"rc-open": "1"}

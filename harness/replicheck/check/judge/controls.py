@@ -18,6 +18,8 @@ CRASHES_AGAIN = "crashes-again"  # for a rare race among a framework's threads
 AS_WRITTEN, AS_WRITTEN_ALONE = "as-written", "as-written-alone"
 SHRUNK_MESH = "shrunk-mesh"  # on one device, for a script that starts only on the most
 SCOUT = "scout"  # briefly on one device, to see whether a first run that timed out may have hung
+# They ask whether a run repeats, or failed through replicheck. The last two are of the whole job.
+IN_A_NEW_PROCESS = (AGAIN, UNWATCHED, HANGS_AGAIN, CRASHES_AGAIN, "repeat", "bare")
 
 
 def needed(

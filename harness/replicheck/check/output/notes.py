@@ -1,6 +1,6 @@
 """The caveats, and what was not reached, adjusted or changed, for one script of a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -66,7 +66,15 @@ def adjusted(run: Run, script: str) -> list[str]:
     return sorted({line for note in notes if note for line in note.adjusted})
 
 
-def outcome_of_all(own: Evidence, others: Sequence[Evidence], is_covered: bool) -> Outcome:
+def never_called(runs: Iterable[Evidence]) -> list[str]:
+    """The compiled functions that none of these runs came to."""
+    ended = [run.trace for run in runs if run.outcome.kind == "returned"]
+    return sorted(set.intersection(*(set(trace.uncalled) for trace in ended))) if ended else []
+
+
+def outcome_of_all(
+    own: Evidence, others: Sequence[Evidence], is_covered: bool, uncalled: Sequence[str]
+) -> Outcome:
     """Returns a run's outcome, with what the other runs on its devices changed or never reached.
 
     `is_covered` says that the job was compared whole, so that no skipped step is worth naming.
@@ -85,8 +93,6 @@ def outcome_of_all(own: Evidence, others: Sequence[Evidence], is_covered: bool) 
         }
         outcome = outcome.model_copy(update={"sandbox": outcome.sandbox.model_copy(update=merged)})
     if outcome.script:
-        ended = [set(run.trace.uncalled) for run in runs if run.outcome.kind == "returned"]
-        uncalled = sorted(set.intersection(*ended)) if ended else []
         lines = [] if is_covered else list(outcome.script.not_reached)
         lines += [f"compiled functions that never ran: {listed(uncalled)}"] if uncalled else []
         summary = outcome.script.model_copy(update={"not_reached": tuple(lines)})

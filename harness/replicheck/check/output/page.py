@@ -7,6 +7,8 @@ from pathlib import Path
 from replicheck.check.output.finding_text import faults_of
 from replicheck.check.output.notes import caveat_lines
 from replicheck.check.output.plots import Group, Plot
+from replicheck.check.output.source import lines_around
+from replicheck.check.script import Script
 from replicheck.model.finding import JOB_PHASES, Finding
 from replicheck.record.check_json import Check
 from replicheck.record.summary import devices_in_words
@@ -19,7 +21,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 34, 212, 6, 96
 _LOWEST, _HIGHEST = -9, 1
 
 
-def render(check: Check, groups: Sequence[Group]) -> str:
+def render(check: Check, groups: Sequence[Group], script: Script) -> str:
     template = templates_in(Path(__file__).parent).get_template("page.html")
     return template.render(
         check=check,
@@ -27,6 +29,7 @@ def render(check: Check, groups: Sequence[Group]) -> str:
         scope=_scope(check),
         caveats=caveat_lines(check.caveats),
         faults=faults_of(check.findings),
+        source_of=lambda finding: lines_around(finding, script),
         groups=groups,
         counts=[run.devices for run in check.runs if run.devices > 1],
         left=_LEFT,

@@ -6,7 +6,6 @@ import os
 import select
 import socket
 import subprocess
-import tempfile
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -15,6 +14,7 @@ from pathlib import Path
 from replicheck.execute.watch import STARTUP_LIMIT
 from replicheck.support.cancellation import Stopped, kill_group
 from replicheck.support.errors import MachineError
+from replicheck.support.temporary import temporary_folder
 
 # After so many faults, the cells of that stack and framework get fresh interpreters.
 _FAULTS_ALLOWED = 2
@@ -71,8 +71,8 @@ class _ForkServer:
 
     def __init__(self, python: Path, modules: Sequence[str], variables: Variables) -> None:
         self.users = 0
-        self._folder = tempfile.TemporaryDirectory(prefix="replicheck-", ignore_cleanup_errors=True)
-        scratch = self.scratch = Path(self._folder.name).resolve()
+        self._folder = contextlib.ExitStack()
+        scratch = self.scratch = self._folder.enter_context(temporary_folder())
         for part in ("home", "tmp", "work"):
             (scratch / part).mkdir()
         self.log = scratch / "log"
@@ -94,7 +94,7 @@ class _ForkServer:
     def request_fork(self, scratch: Path, variables: Mapping[str, str]) -> ForkedChild:
         """Asks the server to fork a child for the cell in `scratch`."""
         # Only what differs: the rest is as the framework's import has left it.
-        own = {name: text for name, text in variables.items() if text != self._variables[name]}
+        own = {name: text for name, text in variables.items() if text != self._variables.get(name)}
         request = json.dumps({"folder": str(scratch), "variables": own}).encode()
         output, status_pipe = os.pipe(), os.pipe()
         with contextlib.suppress(ConnectionError):  # a dead server shows as a closed status pipe
@@ -106,7 +106,7 @@ class _ForkServer:
     def close(self) -> None:
         self._socket.close()
         kill_group(self._process)
-        self._folder.cleanup()
+        self._folder.close()
 
 
 class ForkServers:
@@ -123,14 +123,18 @@ class ForkServers:
     @contextlib.contextmanager
     def fork(
         self,
+        key: Hashable,
         python: Path,
         modules: Sequence[str],
         of_server: Variables,
         scratch: Path,
         variables: Mapping[str, str],
     ) -> Iterator[tuple[ForkedChild, bytes] | None]:
-        """Forks a cell. Yields the child and what the import printed, or None if servers fail."""
-        key = (python, variables.get("PYTHONUSERBASE"), *modules)
+        """Forks a cell. Yields the child and what the import printed, or None if servers fail.
+
+        Cells share a server if they have the same Python, modules and `key`.
+        """
+        key = (key, python, variables.get("PYTHONUSERBASE"), *modules)
         while server := self._acquire(key, lambda: _ForkServer(python, modules, of_server)):
             child = None
             try:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -16,6 +16,7 @@ import psutil
 from replicheck.execute import clock
 from replicheck.execute.environment import CellSettings, environment, kernel_cache
 from replicheck.execute.log import CappedLog
+from replicheck.execute.runtimes import shared_imports
 from replicheck.execute.runtimes.base import ImageDetails, Runtime, write_request
 from replicheck.execute.runtimes.fork_server import ForkedChild, ForkServers, ServerLost
 from replicheck.execute.runtimes.library_path import library_path
@@ -39,6 +40,7 @@ class LocalRuntime(Runtime):
     ) -> None:
         super().__init__(stop, settings)
         self._servers = ForkServers(servers, stop)
+        self._imports = shared_imports.SharedImports()
         self._pythons: dict[str, Path] = {}
 
     def download_size(self, stack: Stack) -> int | None:
@@ -62,17 +64,9 @@ class LocalRuntime(Runtime):
         with contextlib.ExitStack() as held:
             child: ForkedChild | subprocess.Popen[bytes]
             forked = None
-            may_fork = may_fork and not self._settings.are_gpu_like(cell)  # CUDA survives no fork
-            if may_fork and (modules := _modules_to_preload(cell)):
-                forked = held.enter_context(
-                    self._servers.fork(
-                        python,
-                        modules,
-                        lambda own: self._prepare_scratch(cell, own, lease)[1],
-                        scratch,
-                        variables,
-                    )
-                )
+            # CUDA survives no fork, and neither do the libraries of macOS.
+            if may_fork and sys.platform == "linux" and not self._settings.are_gpu_like(cell):
+                forked = held.enter_context(self._fork(cell, scratch, lease, variables))
             if forked:
                 child, printed = forked
                 log.write(printed)
@@ -91,6 +85,30 @@ class LocalRuntime(Runtime):
             process = _Process(child, log)
             held.callback(process.end)
             yield process
+        self._imports.after_run(cell, scratch, process.is_forked, child.returncode)
+
+    @contextlib.contextmanager
+    def _fork(
+        self, cell: Cell, scratch: Path, lease: Lease, variables: Mapping[str, str]
+    ) -> Iterator[tuple[ForkedChild, bytes] | None]:
+        """Yields None if the cell needs a new interpreter."""
+        workload, python = cell.workload, self._pythons[cell.stack.name]
+        modules = workload.framework.packages if workload.framework and cell.uses_framework else ()
+        imports = self._imports.offer(cell, scratch) if workload.shares_imports else None
+        if not (modules or imports):
+            yield None
+            return
+
+        def of_server(own: Path) -> Mapping[str, str]:
+            if imports:
+                (own / shared_imports.FILE).write_text(imports, encoding="utf-8")
+            return self._prepare_scratch(cell, own, lease)[1]
+
+        key = imports and (imports, *workload.variables.items())
+        with self._servers.fork(key, python, modules, of_server, scratch, variables) as forked:
+            if imports and not forked:
+                self._imports.give_up(cell, scratch)
+            yield forked
 
     def own_folders(self, cell: Cell) -> list[Path]:
         folders = [self._pythons[cell.stack.name].parents[1], paths.PROBE, kernel_cache()]
@@ -138,18 +156,6 @@ class LocalRuntime(Runtime):
         if libraries := library_path(cell, scratch):
             variables.setdefault("LD_LIBRARY_PATH", libraries)
         return python, variables
-
-
-def _modules_to_preload(cell: Cell) -> tuple[str, ...]:
-    """What a fork server imports for the cell, or nothing if the cell needs a new interpreter.
-
-    macOS's own libraries do not survive a fork. A workload that chooses its own framework
-    may set variables before it imports it.
-    """
-    framework = cell.workload.framework
-    if framework and cell.uses_framework and sys.platform == "linux":
-        return framework.packages
-    return ()
 
 
 class _Process:

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from replicheck.provision import credentials, locking
-from replicheck.provision.projects import pyproject, solving
+from replicheck.provision.projects import pyproject, recent_solves, solving
 from replicheck.provision.projects.contents import LockBuilder, local_path, source_of
 from replicheck.provision.projects.pyproject import is_local, read_text
 from replicheck.provision.projects.reader import EnvironmentReader, ReaderContext, folders_upwards
@@ -26,6 +26,7 @@ _OPTION = re.compile(
 _EDITABLE = re.compile(r"(?:-e|--editable)[\s=]*")
 _NAME = r"[A-Za-z0-9][\w.-]*"
 _PLACE = re.compile(rf"({_NAME}\s*(?:\[[^\]]*\])?\s*@\s*)?([^\[;#]+?)(\s*(?:[\[;#]|\s--).*)?")
+_FETCHED = re.compile(r"^-[rc-]\S* https?:", re.MULTILINE)  # an included file that may change
 _LOOKS_LOCAL = re.compile(r"[.~/]|file:|[\w.-]+/|\S+\.(whl|zip|tar\.gz)$")
 
 
@@ -42,7 +43,14 @@ class Requirements(EnvironmentReader):
     def read(self, choice: ExtrasAndGroups) -> LockBuilder:
         self.follow(self.path, read_text(self.copy))
         conda = self.interpreter(self.python_versions()[0])
-        return self.solve(LockBuilder(conda, self.files, self.sources), self.copy)
+        found = LockBuilder(conda, self.files, self.sources)
+        copies = (read_text(self.files.copy_of(file)) for file in sorted(self._seen))
+        texts = list(map(self.files.without_folder, copies))
+        if self.sources or any(map(_FETCHED.search, texts)):
+            return self.solve(found, self.copy)
+        self.settings = self.settings.model_copy(update={"indexes": ()})
+        recent_solves.fill(found, [str(self.path), *texts], lambda: self.solve(found, self.copy))
+        return found
 
     def solve(self, found: LockBuilder, file: Path) -> LockBuilder:
         """Solves a file that `follow` has written, and adds its packages to `found`."""

@@ -19,6 +19,8 @@ DISTRIBUTED_VARIABLE = PrivateName(
     "tensorflow.python.distribute.values", "DistributedVariable", "2.5"
 )
 BUILT_IN_KERAS = PrivateName("tensorflow.python.keras", "Model", "2.0", "2.6")  # it is tf.keras
+INITIALIZE_VARIABLES = PrivateName("Function", "_initialize_uninitialized_variables", "2.5")
+UNLIFTABLE = PrivateName("tensorflow.python.eager.lift_to_graph", "UnliftableError", "2.5")
 VARIABLE_ID = PrivateName("Variable", "_unique_id", "2.5")
 REPLICA_SPECS = PrivateName("PerReplicaSpec", "_value_specs", "2.5")
 ORIGINAL_DATASET = PrivateName("DistributedDataset", "_original_dataset", "2.7")

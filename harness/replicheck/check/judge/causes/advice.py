@@ -68,6 +68,7 @@ _ON_TENSORFLOW: dict[Cause, str] = {
     "tf.distribute.get_replica_context().all_reduce first",
     "uneven-batch": "batch with drop_remainder=True, and a size that the replicas divide",
 }
+FOR_A_SPLIT_MODEL = "add the weight once, after the psum of the devices' parts, and not to each"
 _FOR_LOGS = "add up a total and a count over the replicas, as a Keras metric does, and divide last"
 _FOR_A_KERAS_LOSS = "have the loss return one value for each example, which Keras then averages"
 

@@ -48,7 +48,7 @@ class Divergence:
             if op.kind == "shard" and all(several.ops[item].kind == "state" for item in op.inputs)
         )
         # The powers hold only where the rows are split among all devices.
-        self._is_tensor_parallel = is_split and not any(
+        self.is_tensor_parallel = is_split and not any(
             _size(on_one.get(place, op)) == devices * _size(op) for place, op in shards
         )
 
@@ -80,7 +80,7 @@ class Divergence:
 
     def scale(self) -> SourceLine | None:
         """The operation that gave a value the wrong power of N, which nothing then corrects."""
-        if self._is_tensor_parallel:
+        if self.is_tensor_parallel:
             return self._added_on_each_device()
         for number in sorted(self._leading):
             op, value = self._graph.ops[number], self._values[number]

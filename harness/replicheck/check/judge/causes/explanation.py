@@ -11,7 +11,7 @@ from replicheck.check.judge.calls.findings import place_fields
 from replicheck.check.judge.calls.functional import rate_ratio
 from replicheck.check.judge.calls.replica_parts import combined
 from replicheck.check.judge.calls.values import RunValues
-from replicheck.check.judge.causes.advice import usual_fix
+from replicheck.check.judge.causes.advice import FOR_A_SPLIT_MODEL, usual_fix
 from replicheck.check.judge.causes.divergence import Divergence
 from replicheck.check.judge.causes.replays import Replays
 from replicheck.judge.difference_text import subject
@@ -69,6 +69,9 @@ class Explanation:
         trace = self.evidence.trace
         is_compiled_loss = "scalar-loss" in trace.traits and not (call and call.is_loop)
         fix = finding.remedy or usual_fix(cause, finding.kind, self._is_jax, is_compiled_loss)
+        divergence = self._divergence(finding, _call_in(self.several, finding))
+        if cause == "scale" and divergence and divergence.is_tensor_parallel:
+            fix = FOR_A_SPLIT_MODEL if divergence.scale() else fix
         fields: dict[str, object] = {"cause": cause, "remedy": fix}
         places = ((how, source) for how, source in self._places(finding, cause, call) if source)
         located, source = next(places, (None, None))
@@ -180,19 +183,23 @@ class Explanation:
     def _diverging_line(
         self, finding: Finding, cause: Cause, call: CheckedCall
     ) -> SourceLine | None:
-        alone = _call_in(self.one, finding)
-        if not (call.graph and alone and alone.graph) or finding.phase != call.method:
+        divergence = self._divergence(finding, call)
+        is_named = call.graph and finding.path in call.graph.results
+        is_traced = is_named or finding.kind in _FROM_THE_GRADIENT or cause == "per-shard"
+        if not (divergence and is_traced):
             return None
-        is_named = finding.path in call.graph.results
-        if not (is_named or finding.kind in _FROM_THE_GRADIENT or cause == "per-shard"):
-            return None
-        divergence = Divergence(call.graph, alone.graph, self._devices, finding.path)
         finders = {
             "scale": divergence.scale,
             "per-shard": divergence.per_shard,
             "not-reduced": divergence.not_reduced,
         }
         return finders[cause]() if cause in finders else None
+
+    def _divergence(self, finding: Finding, call: CheckedCall | None) -> Divergence | None:
+        alone = _call_in(self.one, finding)
+        if not (call and call.graph and alone and alone.graph) or finding.phase != call.method:
+            return None
+        return Divergence(call.graph, alone.graph, self._devices, finding.path)
 
 
 def _call_in(run: Evidence | None, finding: Finding) -> CheckedCall | None:

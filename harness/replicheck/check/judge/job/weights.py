@@ -154,12 +154,13 @@ def _parting(trail: Trail) -> Finding | None:
     pair = trail.pair
     if trail.parted() is None:
         return None
-    again = pair.control("repeat")
-    alone = Pair(again.fewer, pair.fewer, pair.fetch)
+    (again,) = pair.fetch([pair.fewer.as_control("repeat")])
+    alone = Pair(again, pair.fewer, pair.fetch)
     noise = [distance(a.weights, b.weights) for a, b in alone.steps[: alone.same_batches]]
-    step = trail.parted(noise or [math.inf])
-    repeated = Trail(again).apart
-    if step is None or step >= len(repeated) or repeated[step] < trail.apart[step] / 3:
+    if (step := trail.parted(noise or [math.inf])) is None:
+        return None
+    repeated = Trail(pair.control("repeat")).apart
+    if step >= len(repeated) or repeated[step] < trail.apart[step] / 3:
         return None
     first = next(n for n in range(step + 1) if not trail.apart[n] < trail.apart[step] / 100)
     if not (first or pair.shows_batches):

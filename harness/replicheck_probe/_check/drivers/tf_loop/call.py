@@ -1,5 +1,6 @@
 """One call of `strategy.run`, with its tensors as a flat list."""
 
+import contextlib
 import functools
 import sys
 import types
@@ -7,7 +8,9 @@ from typing import Any, Dict, Hashable, List, Optional, Tuple
 
 from replicheck_probe._check.script.script_run import ScriptRun
 from replicheck_probe._check.tensorflow import nests
+from replicheck_probe._frameworks.private.tensorflow import INITIALIZE_VARIABLES, UNLIFTABLE
 from replicheck_probe._hooks.errors import Unsupported
+from replicheck_probe._hooks.patching import patch
 
 _traced: Dict[Any, Dict[Hashable, Any]] = {}
 
@@ -79,7 +82,9 @@ class StrategyCall:
     def trace(self) -> bool:
         """Traces the step, which creates its variables. Returns False if it runs eagerly."""
         if self._around is not None:
-            self._as_function().get_concrete_function(*self.leaves)
+            function = self._as_function()
+            patch(function, INITIALIZE_VARIABLES.name, _initialize_with_copies)
+            function.get_concrete_function(*self.leaves)
         return self._around is not None
 
     def _as_function(self) -> Any:
@@ -116,6 +121,24 @@ class StrategyCall:
             parts = (function.__code__, function.__globals__, None, function.__defaults__, closure)
             function = types.FunctionType(*parts)
         return function, (args, kwargs)
+
+
+def _initialize_with_copies(real: Any, initializers: List[Tuple[Any, Any]]) -> None:
+    """Gives the variables that a step makes their first values, before the step runs.
+
+    A replica's copy takes its value from the variable before it. TensorFlow can work that out only
+    inside a call, and would raise here.
+    """
+    with contextlib.suppress(UNLIFTABLE.load()):
+        real(initializers)
+        return
+    for number, (variable, value) in enumerate(initializers):
+        try:
+            real([(variable, value)])
+        except UNLIFTABLE.load():
+            if not (number and "/replica_" in variable.name):
+                raise Unsupported(f"its step makes {variable.name} from a batch") from None
+            variable.assign(initializers[number - 1][0].read_value())
 
 
 def _is_tensor(value: Any) -> bool:
