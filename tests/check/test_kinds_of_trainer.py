@@ -26,6 +26,7 @@ def check_trainer(project, command, stack, *flags):
         ("transfer_guard_on", "jax"),
         ("simulators_in_the_state", "jax"),
         ("logged_mean_of_gradient", "jax"),
+        ("mean_that_cancels_on_one_device", "jax"),
         ("serve_one_row fixed", "jax"),
         ("plain_jax_on_older_release", "jax0.5.0"),
         ("linear_decay_over_epoch", "current"),

@@ -155,6 +155,8 @@ FURTHER = (
     Experiment("nudged", When.ON_ONE_DEVICE, _first_two, nudges_weights=True),
     # In half precision that bit is lost. Which logs are no more than rounding, as a mean may be?
     Experiment("shifted", When.ON_ONE_DEVICE, _if_half_precision, shifts_weights=True),
+    # Numbers that cancel exactly on one device do not once each device has rounded its part.
+    Experiment("shifted", When.ON_SEVERAL, _if_half_precision, shifts_weights=True),
     # What does the step give with its real statistics? A gate's other stack may have used those.
     Experiment(
         "own-statistics", When.ON_ONE_DEVICE, _if_statistics_were_fixed, adjusts_batch_norm=False
