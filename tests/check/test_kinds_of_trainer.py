@@ -316,3 +316,25 @@ def test_a_batch_that_the_step_draws_hides_no_statistic_of_a_shard(project, rows
     source = WRONG_LOG.replace("psum", "pmean").replace("def step(w, x):\n", draws)
     source = source.replace("= step(w, x)", f"= step(w, x, {keys})")
     assert check(project, source, "--stack", "jax").code == code
+
+
+LAZY_MODULES = """
+import sys, types
+class Missing:
+    __slots__ = ()
+    def __getattr__(self, name):
+        raise ImportError("this needs another package")
+class Lazy(types.ModuleType):
+    def __getattribute__(self, name):
+        if name == "__dict__":
+            raise ImportError("this needs another package")
+        return super().__getattribute__(name)
+import jax
+sys.modules.update(missing=Missing(), lazy=Lazy("lazy"))
+"""
+
+
+@slow
+def test_a_lazy_module_is_left_alone(project):
+    result = check(project, LAZY_MODULES + WRONG_LOG.replace("psum", "pmean"), "--stack", "jax")
+    assert result.code == 0, result.stdout

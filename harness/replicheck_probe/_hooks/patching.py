@@ -6,6 +6,7 @@ import importlib
 import inspect
 import re
 import sys
+import types
 from typing import Any, Callable, Dict, NamedTuple, Optional, Tuple
 
 from replicheck_probe._hooks.errors import own_code
@@ -44,9 +45,18 @@ def patch_everywhere(owner: Any, name: str, handler: Handler) -> None:
     """Patches a function of Keras in each of the many modules that export it."""
     real = getattr(owner, name)
     replacement = wrap(real, handler)
-    for module_name, module in list(sys.modules.items()):
-        if "keras" in module_name and getattr(module, "__dict__", {}).get(name) is real:
-            setattr(module, name, replacement)
+    for module_name, names in loaded_modules().items():
+        if "keras" in module_name and names.get(name) is real:
+            setattr(sys.modules[module_name], name, replacement)
+
+
+def loaded_modules() -> Dict[str, Dict[str, Any]]:
+    """Returns the names in each module. A lazy one is not asked, since it may import or raise."""
+    return {
+        name: object.__getattribute__(module, "__dict__")
+        for name, module in list(sys.modules.items())
+        if issubclass(type(module), types.ModuleType)
+    }
 
 
 def wrap(real: Any, handler: Handler) -> Any:

@@ -31,7 +31,12 @@ from replicheck_probe._check.script.script_run import ScriptRun
 from replicheck_probe._check.script.user_code import is_library, own_frames
 from replicheck_probe._frameworks.private.keras import package_in
 from replicheck_probe._hooks.import_hooks import after_import
-from replicheck_probe._hooks.patching import arguments_by_name, patch, patch_everywhere
+from replicheck_probe._hooks.patching import (
+    arguments_by_name,
+    loaded_modules,
+    patch,
+    patch_everywhere,
+)
 
 _SUFFIX = re.compile(r"(\.weights)?\.(h5|hdf5|keras|json)$")
 _PATH_AND_MANNER = ("self", "model", "filepath", "overwrite", "options")
@@ -219,9 +224,8 @@ class KerasFiles(Format):
 
     def _own_objects(self, saved: Optional[Any]) -> Dict[str, Any]:
         """Returns what a script that loads the model would give as `custom_objects`."""
-        modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
         found: List[Any] = [*self.script.script_globals.values()]
-        for names in modules:
+        for names in loaded_modules().values():
             if isinstance(names.get("__file__"), str) and not is_library(names["__file__"]):
                 found += names.values()
         found += self._names.values()

@@ -14,6 +14,7 @@ from typing import Any, Dict, Iterable, Iterator, Optional, Sequence, Set, Tuple
 
 from replicheck_probe._check.script.request import ScriptRequest
 from replicheck_probe._check.trace import SourceLine
+from replicheck_probe._hooks.patching import loaded_modules
 
 _PROBE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _FOR_PACKAGES = re.compile(r"/(site|dist)-packages/?$")
@@ -129,8 +130,7 @@ def definition_at(file: str, first_line: int, name: str) -> SourceLine:
 
 def own_texts(request: ScriptRequest) -> Dict[str, str]:
     """Returns the text of the script, and of the user's modules that it has loaded, by file."""
-    modules = list(sys.modules.values())
-    files = {getattr(module, "__dict__", {}).get("__file__") for module in modules}
+    files = {names.get("__file__") for names in loaded_modules().values()}
     own = {f for f in files if isinstance(f, str) and f.endswith(".py") and not is_library(f)}
     if request.is_module:  # it runs as __main__, and leaves sys.modules when it ends
         stem = request.target.replace(".", os.sep)

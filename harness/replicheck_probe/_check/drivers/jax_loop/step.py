@@ -141,7 +141,8 @@ class JaxStep(LoopStep[JaxCall]):
         if self.script.request.tries_checkpoints and not self._first:
             self._first = (arguments, stored, meshes_in_force())
         self._arguments, self._is_own = arguments, is_own
-        if is_own and self.script.devices > 1:  # its only experiment takes the script's arguments
+        # On several devices only half precision has an experiment with other arguments.
+        if is_own and self.script.devices > 1 and not self.call.least_noise:
             return self.batch_size(arguments), self.batch_size(arguments)
         if len(stored) != len(arguments.leaves):
             raise CannotReplay("it has other arguments there")
