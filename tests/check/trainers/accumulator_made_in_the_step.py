@@ -15,7 +15,10 @@ def accumulate(x):
     gradient = tape.gradient(loss, w)
     if not totals:
         on_read = tf.VariableSynchronization.ON_READ
-        totals.append(tf.Variable(tf.zeros([3]), False, synchronization=on_read, aggregation="sum"))
+        summed = tf.VariableAggregation.SUM
+        totals.append(
+            tf.Variable(tf.zeros([3]), False, synchronization=on_read, aggregation=summed)
+        )
     totals[0].assign_add(gradient)
 
 

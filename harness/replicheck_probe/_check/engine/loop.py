@@ -209,14 +209,12 @@ class StepsByForm(Generic[S]):
         self.by_function: Dict[str, Dict[Hashable, S]] = {}
 
     def get(
-        self,
-        name: str,
-        source: Optional[SourceLine],
-        form: Hashable,
-        make: Callable[[str], Optional[S]],
+        self, name: str, key: str, form: Hashable, make: Callable[[str], Optional[S]]
     ) -> Optional[S]:
-        """Returns the step of this form. `make` gets a new one's id, and may return None."""
-        key = function_id(name, source)
+        """Returns the step of this form, for the function whose `function_id` is `key`.
+
+        `make` gets a new step's id, and may return None.
+        """
         forms = self.by_function.setdefault(key, {})
         if form not in forms and len(forms) == _FORMS_OF_A_FUNCTION:
             self._script.early_end.skip_call(f"further forms of {name}(), which is traced anew")

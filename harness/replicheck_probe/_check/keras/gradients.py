@@ -110,4 +110,6 @@ def _zeros_like(weight: Any) -> Any:
     tf = sys.modules["tensorflow"]
     dtype = tf.float32 if weight.dtype.size < 4 else weight.dtype
     with tf.device(weight.device):
-        return tf.Variable(tf.zeros(weight.shape, dtype), trainable=False)
+        total = tf.Variable(tf.zeros(weight.shape, dtype), trainable=False)
+    total.is_replichecks = True
+    return total

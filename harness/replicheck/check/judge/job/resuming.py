@@ -77,7 +77,7 @@ def _difference(pair: Pair, fresh: Pair, began: str, saved_at: Place) -> Finding
             update=finding("checkpoint", "").model_dump(include={"cause", "remedy"})
         )
     if not pair.steps:
-        if same.training and fewer.came_to_its_end and fresh.growth == 1:
+        if same.training and fresh.steps and fewer.came_to_its_end and fresh.growth == 1:
             return finding("checkpoint", "the job has no step left to take")
         return None
     if names := weights.differing(function, fewer.first_function):

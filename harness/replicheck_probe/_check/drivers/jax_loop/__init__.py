@@ -188,7 +188,7 @@ class JaxLoop(Driver):
             return self._real_step(call, traced, name, source, call.key if is_eager else form)
         if not (source or has_gradient) or not script.may_be_a_step(name):
             return None
-        return self._steps.get(name, source, form, make)
+        return self._steps.get(name, function_id(name, source), form, make)
 
     def _real_step(
         self, call: JaxCall, traced: Traced, name: str, source: Optional[SourceLine], form: Hashable

@@ -2,6 +2,9 @@
 
 A `tf.function` around that call is run as plain Python, so that each step has real arguments even
 where the function loops over a dataset. The step itself is then traced, as it would have been.
+
+A script may use no strategy on one device. A `tf.function` is then a step if it has the name of
+one that several devices ran.
 """
 
 import contextlib
@@ -16,6 +19,7 @@ from replicheck_probe._check.drivers.tf_loop.real_step import TensorFlowRealStep
 from replicheck_probe._check.drivers.tf_loop.step import TensorFlowStep
 from replicheck_probe._check.engine.loop import StepsByForm, function_id
 from replicheck_probe._check.job.job_run import JobRun
+from replicheck_probe._check.keras.variables import name_of
 from replicheck_probe._check.script.adapter import ScriptAdapter
 from replicheck_probe._check.script.script_run import ScriptRun
 from replicheck_probe._check.script.user_code import calling_source, definition
@@ -23,6 +27,8 @@ from replicheck_probe._check.tensorflow.random_numbers import watch_draws
 from replicheck_probe._check.trace import TRAIN_STEP, CheckedCall, SourceLine
 from replicheck_probe._hooks.errors import own_code
 from replicheck_probe._hooks.patching import patch
+
+_MIRRORED = "mirrored-variables"  # in the shared store: their names at the first step
 
 
 class _HoldsAStep(BaseException):
@@ -49,6 +55,11 @@ class TensorFlowLoop(Driver):
         if self.adapter.has_only_sessions or self.is_bare:
             return
         self._objects.watch_variables()
+        mirrored = self.script.shared.get(_MIRRORED)
+        if self.script.devices == 1 and mirrored is not None:
+            self._objects.watch_plain_variables(
+                lambda v: v.trainable or self.script.is_internal or name_of(v) in mirrored
+            )
         if self.job:
             watch_draws(lambda: setattr(self._objects, "has_drawn", True))
             for name in ("experimental_distribute_dataset", "distribute_datasets_from_function"):
@@ -117,6 +128,11 @@ class TensorFlowLoop(Driver):
             return self._without_xla(function)(*arguments, **keywords)
         if self.script.is_internal or not tf.executing_eagerly():
             return real(function, *arguments, **keywords)
+        if self._stands_for_a_step(function):
+            default, plain = tf.distribute.get_strategy(), function.python_function
+            return self._as_a_step(
+                StrategyCall(default, plain, arguments, keywords, None, function)
+            )
         if function not in self._holders:
             self._is_tracing = True
             try:
@@ -149,18 +165,26 @@ class TensorFlowLoop(Driver):
         if not (self.script.is_internal or self._leaves_script_alone()):
             if tf.executing_eagerly():
                 around = self._around[-1] if self._around else None
-                call = StrategyCall(strategy, fn, args, kwargs, options, around)
-                if self.job:
-                    return self._real_step(call)(call, call.shapes)
-                with own_code("looking at a step"):
-                    step = self._step_of(call)
-                if step:
-                    self._last = step
-                    return step(call, call.shapes, not self._uncalled)
-                return call.unchecked(self.script)
+                return self._as_a_step(StrategyCall(strategy, fn, args, kwargs, options, around))
             if self._is_tracing and not self._is_left_in_its_function(fn):
                 raise _HoldsAStep
         return real(strategy, fn, args, kwargs, options)
+
+    def _stands_for_a_step(self, function: Any) -> bool:
+        script, source = self.script, definition(function.python_function)
+        if script.devices > 1 or script.trace.has_strategy or self._leaves_script_alone():
+            return False
+        return bool(source and script.shared.has(_known_as(source.function)))
+
+    def _as_a_step(self, call: StrategyCall) -> Any:
+        if self.job:
+            return self._real_step(call)(call, call.shapes)
+        with own_code("looking at a step"):
+            step = self._step_of(call)
+        if not step:
+            return call.unchecked(self.script)
+        self._last = step
+        return step(call, call.shapes, not self._uncalled)
 
     def _is_left_in_its_function(self, function: Any) -> bool:
         """Whether the control `unwatched` leaves a step that failed at once in its `tf.function`.
@@ -219,16 +243,27 @@ class TensorFlowLoop(Driver):
 
     def _step_of(self, call: StrategyCall) -> Optional[TensorFlowStep]:
         script, (name, source) = self.script, _identified(call.function)
+        key = function_id(name, source)
+        if script.devices == 1 and not script.trace.has_strategy:
+            key = script.shared.get(_known_as(name)) or key
 
         def make(call_id: str) -> TensorFlowStep:
+            if call.strategy.num_replicas_in_sync > 1:
+                script.shared.once(_known_as(name), lambda: key)
+                script.shared.once(_MIRRORED, self._objects.names)
             script.trace.framework, script.backend = script.trace.framework or "tf2", "tensorflow"
             self._objects.collect(call.strategy)
             return TensorFlowStep(script, call_id, name, source, self._objects)
 
         is_allowed = script.may_be_a_step(name, *(getattr(f, "__name__", "") for f in self._around))
-        return self._steps.get(name, source, call.form, make) if is_allowed else None
+        return self._steps.get(name, key, call.form, make) if is_allowed else None
 
 
 def _identified(function: Any) -> Tuple[str, Optional[SourceLine]]:
     source = definition(function)
     return source.function if source else getattr(function, "__name__", "step"), source
+
+
+def _known_as(name: str) -> str:
+    """The entry of the shared store with the id that several devices gave to a step."""
+    return f"step-named-{function_id(name, None)}"

@@ -1,7 +1,8 @@
 """All that a script has made under a strategy, and that a step may therefore change."""
 
+import sys
 import weakref
-from typing import Any, List, Optional, Set
+from typing import Any, Callable, List, Optional, Set
 
 from replicheck_probe._check.job.variable_step import is_counter
 from replicheck_probe._check.keras import tracking, variables
@@ -15,6 +16,7 @@ from replicheck_probe._hooks.patching import patch
 class ScriptObjects(ModelParts):
     def __init__(self) -> None:
         self._variables: Any = weakref.WeakValueDictionary()
+        self._plain: Any = weakref.WeakValueDictionary()  # made under no strategy
         self._metrics: List[Any] = []
         self._weights: List[Any] = []
         self.strategy: Any = None
@@ -32,6 +34,22 @@ class ScriptObjects(ModelParts):
 
         patch(DISTRIBUTED_VARIABLE.load(), "__init__", init)
 
+    def watch_plain_variables(self, may_be_state: Callable[[Any], bool]) -> None:
+        """Notes those that are made under no strategy, for a script that has none."""
+
+        def make(real: Any, *arguments: Any, **keywords: Any) -> Any:
+            variable = real(*arguments, **keywords)
+            if not tf.distribute.has_strategy() and may_be_state(variable):
+                self._plain[id(variable)] = variable
+            return variable
+
+        tf = sys.modules["tensorflow"]
+        patch(type(tf.Variable), "__call__", make)
+
+    def names(self) -> List[str]:
+        """Returns the names of the variables that were made under a strategy."""
+        return sorted(set(map(variables.name_of, self._variables.values())))
+
     def layers(self) -> List[Any]:
         metrics = set(map(id, tracking.created("metric")))  # in Keras 2 they are layers
         return [layer for layer in tracking.created("layer") if id(layer) not in metrics]
@@ -43,7 +61,7 @@ class ScriptObjects(ModelParts):
         return self._weights
 
     def variable_ids(self) -> Set[int]:
-        return set(self._variables)
+        return {*self._variables, *self._plain}
 
     def collect(self, strategy: Any, among: Optional[Set[int]] = None) -> None:
         """Looks for what the script has made by now, for this strategy. `among` limits weights."""
@@ -60,11 +78,12 @@ class ScriptObjects(ModelParts):
             others += private.bookkeeping_variables(model)
         no_weights = {id(variables.in_backend(variable)) for variable in others}
         of_keras = {id(variables.in_backend(v)): v for v in self.keras_3_variables()}
+        own = [item for item in self._variables.items() if item[1].distribute_strategy is strategy]
         self._weights = [
             of_keras.get(key, variable)
-            for key, variable in list(self._variables.items())
+            for key, variable in (own if self._variables else list(self._plain.items()))
             if key not in no_weights and "is_replichecks" not in vars(variable)
-            if variable.distribute_strategy is strategy and (among is None or key in among)
+            if among is None or key in among
         ]
 
     def counters(self) -> List[Any]:
