@@ -29,8 +29,8 @@ outputs:
     description: The folder that has gate.md, gate.json and run.json.
     value: ${{ steps.prepare.outputs.record }}
 
-# Every value reaches ci/action as a variable, never as part of a shell line. With -I, Python
-# imports nothing from the checkout. Only the step that comments has the token.
+# Every value reaches ci/action as a variable, never as part of a shell line. Only the step
+# that comments has the token.
 runs:
   using: composite
   steps:
@@ -45,8 +45,8 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
-        "$PYTHON" -I -m venv --clear "$RUNNER_TEMP/replicheck/venv"
-        "$RUNNER_TEMP/replicheck/venv/bin/python" -I -m pip install --quiet \
+        "$GITHUB_ACTION_PATH/ci/action-python" "$PYTHON" -m venv --clear "$RUNNER_TEMP/replicheck/venv"
+        "$GITHUB_ACTION_PATH/ci/action-python" "$RUNNER_TEMP/replicheck/venv/bin/python" -m pip install --quiet \
           --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
 
     - id: prepare
@@ -56,7 +56,8 @@ runs:
       env:
         INPUT_NAME: ${{ inputs.name }}
       run: |
-        "$RUNNER_TEMP/replicheck/venv/bin/python" -I "$GITHUB_ACTION_PATH/ci/action" prepare
+        "$GITHUB_ACTION_PATH/ci/action-python" "$RUNNER_TEMP/replicheck/venv/bin/python" \
+          "$GITHUB_ACTION_PATH/ci/action" prepare
 
     - id: restore
       uses: actions/cache/restore@v5
@@ -77,7 +78,8 @@ runs:
         INPUT_BASELINE: ${{ inputs.baseline }}
         INPUT_ARGUMENTS: ${{ inputs.arguments }}
       run: |
-        "$RUNNER_TEMP/replicheck/venv/bin/python" -I "$GITHUB_ACTION_PATH/ci/action" gate
+        "$GITHUB_ACTION_PATH/ci/action-python" "$RUNNER_TEMP/replicheck/venv/bin/python" \
+          "$GITHUB_ACTION_PATH/ci/action" gate
 
     - name: Comment
       if: ${{ !cancelled() && steps.gate.outputs.decision && inputs.comment == 'true' }}
@@ -87,7 +89,8 @@ runs:
         SLUG: ${{ steps.prepare.outputs.slug }}
         INPUT_TOKEN: ${{ inputs.token }}
       run: |
-        "$RUNNER_TEMP/replicheck/venv/bin/python" -I "$GITHUB_ACTION_PATH/ci/action" comment
+        "$GITHUB_ACTION_PATH/ci/action-python" "$RUNNER_TEMP/replicheck/venv/bin/python" \
+          "$GITHUB_ACTION_PATH/ci/action" comment
 
     - id: trim
       name: Trim the cache
@@ -97,7 +100,8 @@ runs:
         REPLICHECK_CACHE: ${{ runner.temp }}/replicheck/cache
         RECORD: ${{ steps.prepare.outputs.record }}
       run: |
-        "$RUNNER_TEMP/replicheck/venv/bin/python" -I "$GITHUB_ACTION_PATH/ci/action" trim
+        "$GITHUB_ACTION_PATH/ci/action-python" "$RUNNER_TEMP/replicheck/venv/bin/python" \
+          "$GITHUB_ACTION_PATH/ci/action" trim
 
     - if: ${{ !cancelled() && steps.trim.outcome == 'success' }}
       uses: actions/cache/save@v5

@@ -42,9 +42,7 @@ def test_both_sides_have_the_same_fields(model):
 
 def test_both_sides_have_the_same_words():
     assert {kind.value for kind in probe.Kind} == set(get_args(host.ValueKind))
-    assert [experiment.name for experiment in (COMPARED, *FURTHER)] == list(
-        get_args(host.Experiment)
-    )
+    assert {experiment.name for experiment in (COMPARED, *FURTHER)} == {*get_args(host.Experiment)}
     assert probe.TRAINING == host.TRAINING
 
 

@@ -187,9 +187,60 @@ def test_an_agreement_says_what_was_compared():
 
 def test_a_script_that_runs_on_one_stack_alone_is_not_compared():
     found = between(fails(), RIGHT)
-    why = "it does not run on the baseline, so the two stacks' values were not compared"
-    assert (found.kind, found.uncompared) == ("fixed", why)
-    assert change(wrong(2), wrong(1)).uncompared is None
+    why = "it does not run on the baseline, so the two stacks were not compared"
+    failure = "raised ValueError: no"
+    assert found == Change("fixed", failure, is_about_baseline=True, gap=f"{why}: {failure}")
+    assert change(wrong(2), wrong(1)).gap is None
+
+
+RECORDS = job(recorded={"a": [1.0, 2.0]})
+RECORDS_AND_RAISES = job(recorded={"a": [1.0, 2.0]}, kind="raised", type="ValueError", message="no")
+
+
+@pytest.mark.parametrize(
+    ("several", "one", "has_gap"),
+    [
+        (fails(), RIGHT, True),
+        (fails(), RECORDS, True),
+        (fails(), job(EVALUATE), True),
+        (fails(EVALUATE), BOTH, True),
+        (fails(FIT), BOTH, False),
+        (fails(EVALUATE), job(EVALUATE), False),
+        (RECORDS_AND_RAISES, RECORDS, False),
+        (*wrong(2), False),
+    ],
+)
+def test_a_script_that_fails_on_both_stacks_must_first_have_trained(several, one, has_gap):
+    found = change((several, one), (several, one))
+    gap = f"on both stacks it fails before any step could be compared: {found.reason}"
+    assert (found.kind, found.gap) == ("still-broken", gap if has_gap else None)
+
+
+def idle(**more):
+    return job(FIT, devices_used=("cpu:0",), **more), RIGHT
+
+
+UNUSED = side(*idle(), cell()).reason
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "found"),
+    [
+        (idle(), RAISES, Change("regressed", side(*RAISES, cell()).reason, is_new_failure=True)),
+        (RAISES, idle(), Change("fixed", side(*RAISES, cell()).reason, uncompared=f"its error is gone, but on the candidate {UNUSED}")),
+        (idle(), idle(), Change("inconclusive", f"on the candidate: {UNUSED}", both_only_run=True)),
+        (wrong(1), idle(), Change("inconclusive", f"on the candidate: {UNUSED}")),
+        (wrong(2), idle(), Change("inconclusive", f"on the candidate: {UNUSED}")),
+        (idle(), wrong(2), Change("inconclusive", f"on the baseline: {UNUSED}", is_about_baseline=True)),
+        (RAISES, idle(notes={"was_ended": True}), Change("inconclusive", f"on the candidate: {UNUSED}")),
+    ],
+)  # fmt: skip
+def test_where_an_error_begins_or_ends_is_evidence_by_itself(before, after, found):
+    assert change(before, after) == found
+
+
+def test_a_run_on_other_devices_does_not_show_that_an_error_is_gone():
+    assert change(RAISES, idle(devices_found=("cpu:0",))).kind == "inconclusive"
 
 
 def test_another_learning_rate_on_another_stack_is_no_excuse():

@@ -28,7 +28,6 @@ from mutmut.state import state
 REASONS = Path("tests/mutation/surviving_mutants.txt")
 # They share a file with code that decides, and only plan, search, read or name a file.
 LEFT_OUT = {
-    "gate_decision.coverage",
     "gate_json.FILE",
     "cell_pairs.read_pairs",
     "bisect_search.search",

@@ -206,6 +206,32 @@ def test_a_token_that_may_not_write_costs_only_a_warning(pull_request, api):
 
 
 @pytest.mark.medium
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a checkout to another user")
+def test_a_checkout_of_another_user_is_read_as_in_a_container_job(pull_request, api):
+    proposal = pull_request("foreign", {})
+    subprocess.run(["chown", "-R", "nobody", proposal[1]], check=True)
+    _, _, commands = job(proposal, api, arguments="--no-such-flag").run()
+    assert "--no-such-flag" in commands[0]
+
+
+@pytest.mark.medium
+def test_what_git_refuses_is_said_in_its_words(pull_request, api):
+    proposal = pull_request("private", {})
+    Team(proposal[1]).git("remote", "set-url", "origin", "/nowhere")
+    code, _, commands = job(proposal, api).run()
+    assert (code, "fetch-depth: 0 (git: fatal: '/nowhere' does not" in commands[0]) == (2, True)
+
+
+def test_python_finds_the_library_beside_it_in_any_tool_cache(tmp_path):
+    write(tmp_path, {"cache/bin/python": '#!/bin/sh\necho "$LD_LIBRARY_PATH $*"'})
+    (tmp_path / "cache/bin/python").chmod(0o755)
+    (tmp_path / "of-a-venv").symlink_to(tmp_path / "cache/bin/python")
+    command = [ROOT / "ci/action-python", tmp_path / "of-a-venv", "-V"]
+    said = subprocess.check_output(command, env=os.environ | {"LD_LIBRARY_PATH": "/own"}, text=True)
+    assert said == f"{tmp_path}/cache/lib:/own -I -V\n"
+
+
+@pytest.mark.medium
 def test_an_event_that_gives_secrets_to_a_fork_is_refused(pull_request, api):
     temp, workspace, event = pull_request("target", {})
     refused = Job(temp, workspace, api, event, "pull_request_target").step("Prepare")

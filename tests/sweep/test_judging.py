@@ -127,6 +127,35 @@ DIFFERS_MORE = replace(DIFFERS, parts=frozenset({"update", "predict"}))
 RAISES = Result("fails", symptom="raises", key="no")
 
 
+def several(*values, **fields):
+    named = {f"result/{number}": np.asarray(value) for number, value in enumerate(values)}
+    return Evidence(Outcome(kind="returned", **fields), named)
+
+
+def off_by(*factors):
+    return judge(several(*[X] * len(factors)), several(*(factor * X for factor in factors)))
+
+
+def test_a_difference_may_move_further_where_the_release_draws_the_numbers():
+    assert baseline.since(off_by(1.01), off_by(1.05), has_other_numbers=True).status == "not new"
+    assert baseline.since(off_by(1.01), off_by(2), has_other_numbers=True).status == "fails"
+
+
+@pytest.mark.parametrize(("nudged", "status"), [(X, "fails"), (X[::-1] * 2, "unclear")])
+def test_the_controls_decide_about_a_value_that_is_small_beside_its_siblings(nudged, status):
+    one, wrong = several(X * 1e7, X), several(X * 1e7, X[::-1])
+    assert judge(one, wrong).status == "fails"
+    controls = {f"nudged{n}": several(X * 1e7, nudged) for n in (1, 2, 3)}
+    controls |= {"other-one": one, "other-several": wrong}
+    assert judge(one, wrong, **controls).status == status
+
+
+@pytest.mark.parametrize(("used", "status"), [(4, "agrees"), (3, "blank")])
+def test_a_program_that_left_a_device_idle_shows_nothing(used, status):
+    names = tuple(f"cpu:{number}" for number in range(used))
+    assert judge(several(X), several(X, devices_used=names)).status == status
+
+
 @pytest.mark.parametrize(
     ("before", "after", "status"),
     [
@@ -139,7 +168,15 @@ RAISES = Result("fails", symptom="raises", key="no")
         (RAISES, DIFFERS, "fails"),
         (RAISES, replace(RAISES, key="reworded"), "not new"),
         (Result("refused"), DIFFERS, "fails"),
-        (Result("invalid"), DIFFERS, "not new"),
+        (Result("invalid"), DIFFERS, "fails"),
+        (Result("invalid"), RAISES, "fails"),
+        (judge(ended("hung"), ended("hung")), DIFFERS, "lost"),
+        (off_by(1.01), off_by(1.011), "not new"),
+        (off_by(1.01), off_by(1.02), "fails"),
+        (off_by(1.01), off_by(np.nan), "fails"),
+        (off_by(np.nan), off_by(np.nan), "not new"),
+        (off_by(2, 1), off_by(2, 1.01), "fails"),
+        (off_by(2, 2), off_by(2, 1), "not new"),
         (Result("lost"), DIFFERS, "lost"),
     ],
 )

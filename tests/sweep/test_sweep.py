@@ -75,6 +75,7 @@ def test_a_real_bug_goes_from_the_sweep_to_a_case(project):
 
 def test_each_kind_of_failure_costs_one_program_and_only_faults_are_findings(project):
     names = ("numpy.sin", "numpy.cos", "numpy.tan", "numpy.sinh", "numpy.exp", "numpy.square")
+    names += ("numpy.cbrt",)
     result = sweep(project, "jax", *sabotaged(project, "jax", "jax"), *only(*names), "--jobs", "1")
     assert {f["symptom"]: f["features"] for f in result.findings} == {
         "differs": ["jax.numpy.sin"],
@@ -82,8 +83,10 @@ def test_each_kind_of_failure_costs_one_program_and_only_faults_are_findings(pro
         "raises": ["jax.numpy.tan"],
     }
     assert [finding["programs"] for finding in result.findings] == [2, 2, 2]
-    assert result.sweep["programs"] == {"agrees": 2, "refused": 2, "blank": 2}
-    assert set(result.sweep["coverage"]["not_covered"]) == {"jax.numpy.sinh", "jax.numpy.exp"}
+    assert result.sweep["programs"] == {"agrees": 2, "refused": 2, "blank": 4}
+    assert set(result.sweep["coverage"]["not_covered"]) == {
+        f"jax.numpy.{name}" for name in ("sinh", "exp", "cbrt")
+    }
 
 
 @slow
@@ -200,6 +203,18 @@ def test_only_what_no_earlier_sweep_saw_is_new(project):
     assert (first.code, second.code) == (1, 0)
     assert ("DIFFERS" in first.stdout, "DIFFERS" in second.stdout) == (True, False)
     assert [finding["is_new"] for finding in second.findings] == [False]
+
+
+@slow
+def test_a_bug_that_was_fixed_and_has_come_back_is_new(project):
+    def night(stack, before):
+        flags = ("--stack", stack, *only("dynamic_slice_in_dim"), "--no-match", "--since", before)
+        return sweep(project, "jax", *flags)
+
+    first = night("jax0.11.2", "none")
+    fixed = night("jax", first.out)
+    back = night("jax0.11.2", fixed.out)
+    assert (first.code, fixed.findings, back.code) == (1, [], 1)
 
 
 def test_a_name_that_the_release_lacks_is_refused(project):

@@ -89,6 +89,32 @@ def test_a_script_is_bisected_and_a_release_that_cannot_be_installed_is_skipped(
     assert "0.7.0  skipped: cannot be installed" in result.stdout
 
 
+REPLICATED = """
+import jax, numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+x = jax.device_put(np.ones(3), NamedSharding(Mesh(np.array(jax.devices()), ["d"]), P()))
+if jax.__version__ == "0.8.0" and jax.device_count() in COUNTS:
+    x.reshape(2)
+print(jax.jit(lambda x: x + 1)(x))
+"""
+
+
+@stacks
+@pytest.mark.parametrize(
+    ("counts", "code", "turns"),
+    [
+        ("[2]", 0, [("0.8.0", "0.8.1", "fixed")]),
+        pytest.param("[1, 2]", 0, [("0.8.0", "0.8.1", "fixed")], marks=pytest.mark.slow),
+        pytest.param("[]", 3, [], marks=pytest.mark.slow),
+    ],
+)
+def test_the_end_of_an_error_is_found_though_the_devices_are_idle(project, counts, code, turns):
+    (project.folder / "repro.py").write_text(REPLICATED.replace("COUNTS", counts))
+    flags = ("--stack", "jax0.8.0", "--devices", "2")
+    result = bisect(project, "repro.py", "jax", "0.8.0", "0.8.1", *flags)
+    assert (result.code, result.turns) == (code, turns), result.stdout
+
+
 @stacks
 @pytest.mark.slow
 def test_a_script_that_never_runs_is_inconclusive(project):

@@ -14,7 +14,7 @@ from replicheck.model.stack import Stack
 from replicheck.record import bisect_json, gate_json
 from replicheck.record.run_json import CellRecord, Run, StackRecord
 from replicheck.record.sweep_json import Finding, Sweep
-from replicheck.upgrade import bisect_search, gate_decision
+from replicheck.upgrade import bisect_search, gate_decision, known_bugs
 from replicheck.upgrade.cell_pairs import CellPair
 from replicheck.upgrade.changes import Change, classify
 from replicheck.upgrade.gate_decision import Compared
@@ -59,9 +59,8 @@ def side(seen, of, reference=REFERENCE):
         if of.is_reference
         else case_verdict.judge(of, seen, reference)
     )
-    record = CellRecord.model_construct(
-        verdict=judged.verdict, reason=judged.reason, rerun="again", matches=None, stack="sample"
-    )
+    fields = {"verdict": judged.verdict, "reason": judged.reason, "outcome": seen.outcome}
+    record = CellRecord.model_construct(**fields, rerun="again", matches=None, stack="sample")
     return Side(of, record, seen, seen if of.is_reference else reference)
 
 
@@ -299,7 +298,9 @@ NEW = Stack(
 
 def between_stacks(of, change, *waivers):
     before, after = (
-        CellRecord.model_construct(verdict="passed", stack=name, rerun=f"on {name}", matches=[name])
+        CellRecord.model_construct(
+            verdict="passed", stack=name, rerun=f"on {name}", matches=[name], outcome=WORKS.outcome
+        )
         for name in ("old", "new")
     )
     results = [CellPair(of, before, after, change)]
@@ -518,3 +519,109 @@ def test_a_sweeps_finding_blocks_unless_the_case_that_explains_it_is_waived():
     assert (blocked.decision, blocked.unused_waivers) == ("block", [waiver])
     assert [item.status for item in gate_json.decision_of(blocked).items] == ["waived", "finding"]
     assert decided([]).sweeps is None
+
+
+@pytest.mark.parametrize("kind", ["fixed", "still-broken"])
+def test_a_behaviour_that_nothing_was_compared_in_is_missing_evidence(kind):
+    gate = between_stacks(cell(), Change(kind, "why", gap="nothing was compared"))
+    (change,) = gate.changes
+    assert (gate.decision, change.kind) == ("inconclusive", "inconclusive")
+    assert change.reason == "nothing was compared"
+
+
+@pytest.mark.parametrize(
+    ("frameworks", "block_on", "untried"),
+    [
+        ({"sample": ["jax"], "other": ["jax"]}, "all", None),
+        ({"sample": ["same"], "other": ["jax", "come", "gone", "same"]}, "all", ["jax"]),
+        ({"other": ["jax"]}, "all", ["jax"]),
+        ({"sample": ["same"]}, "all", None),
+        ({"sample": ["same"], "other": ["jax"]}, "used", None),
+    ],
+)
+def test_cases_of_one_framework_do_not_approve_another(frameworks, block_on, untried):
+    record = side(WORKS, cell()).record
+    pairs = [CellPair(cell(), record, record, Change("unchanged", "works"))]
+    compared = Compared(pairs, frameworks=frameworks, on_candidate_alone=untried or ())
+    gate = gate_decision.decide((OLD, NEW), "cpu", compared, (), date(2027, 1, 1), block_on)
+    assert (gate.untried, gate.on_candidate_alone) == (untried, untried)
+    assert gate.decision == ("inconclusive" if untried else "approve")
+    last = gate_json.decision_of(gate).items[-1]
+    assert (last.reason == "nothing that uses jax was compared") == bool(untried)
+
+
+def test_a_framework_that_does_not_import_is_said_to_be_that():
+    broken = evidence("error", type="ImportError", message="no\n  libm", failed_import="jax")
+    said = "jax does not import: ImportError: no libm"
+    gate = gated((cell(devices=1), WORKS, WORKS), (cell(), WORKS, broken))
+    assert (gate.baseline.import_error, gate.candidate.import_error) == (None, said)
+    assert gate.changes[1].reason == f"on the candidate: {said}"
+    assert gated((cell(), broken, WORKS)).baseline.import_error == said
+
+
+RUNS = Change("inconclusive", "idle", both_only_run=True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "has_boundary", "is_inconclusive"),
+    [([RUNS], False, True), ([RUNS], True, False), ([RUNS, UNCLEAR], True, True)],
+)
+def test_beside_a_boundary_it_is_enough_that_a_script_runs(changes, has_boundary, is_inconclusive):
+    assert bisect_search.doubt("1", "2", changes, has_boundary).is_inconclusive == is_inconclusive
+    assert bisect_search.doubt("1", "2", changes).is_inconclusive
+
+
+def pairs_of(name, *verdicts, fixed="passed"):
+    """A case whose repro has these verdicts, before and after, on 2 and then 4 devices."""
+    of = cell()
+    case = dataclasses.replace(of.workload, folder=of.workload.folder.with_name(name))
+    rows = [("repro", 2 << n, *both) for n, both in enumerate(verdicts)]
+    return [
+        CellPair(
+            dataclasses.replace(of, workload=case, variant=variant, devices=devices),
+            CellRecord.model_construct(verdict=before),
+            CellRecord.model_construct(verdict=after, reason=f"{after} on {devices}"),
+            Change("unchanged", ""),
+        )
+        for variant, devices, before, after in [*rows, ("fixed", 2, "broken", fixed)]
+    ]
+
+
+OLD_BUG, NEW_BUG = ("reproduced", "reproduced"), ("passed", "reproduced")
+
+
+@pytest.fixture
+def workaround(monkeypatch):
+    monkeypatch.setattr(type(cell().workload), "workaround", "Do this.")
+
+
+@pytest.mark.usefixtures("workaround")
+def test_known_bugs_are_those_that_reproduce_and_first_what_the_scripts_meet():
+    compared = [
+        *pairs_of("gone", ("reproduced", "passed")),
+        *pairs_of("old", OLD_BUG, NEW_BUG),
+        *pairs_of("new", ("vanished", "reproduced"), ("passed", "passed"), fixed="broken"),
+        *pairs_of("unclear", NEW_BUG, ("error", "reproduced")),
+        *pairs_of("used", OLD_BUG),
+    ]
+    concerns = {"used": "it uses that", "met": "it has that"}
+    bugs = known_bugs.on_the_candidate(compared, pairs_of("met", OLD_BUG), concerns, {"met"})
+    assert [(b.case, b.devices, b.on_baseline, b.workaround, b.concerns) for b in bugs] == [
+        ("met", [2], "unknown", "Do this.", "it has that"),
+        ("used", [2], "reproduces", "Do this.", "it uses that"),
+        ("new", [2], "absent", None, None),
+        ("unclear", [2, 4], "unknown", "Do this.", None),
+        ("old", [2, 4], "reproduces", "Do this.", None),
+    ]
+    assert bugs[0].title == cell().workload.spec.title
+    gate = gate_decision.decide((OLD, NEW), "cpu", Compared(known_bugs=bugs), (), date.max)
+    assert gate.known_bugs == bugs
+
+
+def test_a_case_that_fails_in_another_way_on_the_candidate_alone_is_named():
+    alone = [
+        *pairs_of("known", OLD_BUG, ("vanished", "vanished")),
+        *pairs_of("other", ("changed", "changed"), ("error", "error")),
+    ]
+    said = "it runs only on the candidate, and gives: changed on 2"
+    assert known_bugs.unsettled(alone) == {"other": said}

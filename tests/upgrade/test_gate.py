@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from replicheck.support.text import code_span
-from samples import GUARD, RIGHT, ROOT, SUMMED
+from samples import GUARD, RIGHT, ROOT, SUMMED, SUMMED_CASE
 
 stacks, slow = pytest.mark.stacks, pytest.mark.slow
 
@@ -21,6 +21,34 @@ def gate(project, *arguments):
         assert result.gate["decision"] == {0: "approve", 1: "block", 3: "inconclusive"}[result.code]
         assert junit_code(result) == project.command("report", result.out).code == result.code
     return result
+
+
+@stacks
+def test_a_case_that_only_the_candidate_can_run_is_listed_and_does_not_block(project):
+    project.case("ours", GUARD, fixed=RIGHT)
+    fixed = f'"""Take the mean."""{RIGHT}'
+    project.case("new", SUMMED_CASE.replace(">=0.4", ">=0.8.1"), repro=SUMMED, fixed=fixed)
+    result = gate(project, "jax0.8.0", "jax0.8.1", "ours", "new", "--cases=cases", "--devices=2")
+    (bug,) = result.gate["known_bugs"]
+    assert (result.code, result.gate["on_candidate_alone"]) == (0, ["new"])
+    assert (bug["case"], bug["on_baseline"], bug["workaround"]) == (
+        "new",
+        "unknown",
+        "Take the mean.",
+    )
+    first_screen, _, rest = result.stdout.partition("\n## ")
+    assert "1 of them ran on the candidate alone" in first_screen
+    assert "**Known bugs.** The candidate has 1" in first_screen
+    assert "<details><summary>Other packages: 1</summary>\n\n`jaxlib` from" in rest
+
+
+@stacks
+@slow
+def test_a_framework_that_does_not_import_is_on_the_first_screen(project):
+    project.case("ours", GUARD, fixed=RIGHT)
+    result = gate(project, "jax0.8.0", "jax0.8.0+jaxlib==0.8.1", "ours", "--cases=cases")
+    assert result.code == 3
+    assert "On the candidate, `jax does not import: " in result.stdout.partition("\n## ")[0]
 
 
 def junit_code(result):

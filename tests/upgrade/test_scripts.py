@@ -87,6 +87,7 @@ def test_a_checkpoint_that_loads_only_on_the_baseline_blocks_with_its_format(pro
     assert "loads only on the baseline; the candidate raised ValueError" in found[".keras"][1]
     assert "does not restore the optimizer's state" in found["legacy .h5 model"][1]
     assert "m.keras (.keras, saved on 2 devices at saves_keras2.py:16)" in result.stdout
+    assert "`new.set_weights(old.get_weights())`" in result.stdout
     assert "Rerun: `replicheck gate keras2.txt" in result.stdout
     assert not (project.folder / "m.keras").exists()
 
@@ -150,11 +151,74 @@ def test_a_script_that_sums_its_gradients_only_on_the_candidate_blocks(project):
     assert "### `train.py`" in result.stdout
 
 
-def test_a_script_that_runs_only_on_the_candidate_is_not_covered(project):
+def test_a_script_that_runs_only_on_the_candidate_is_inconclusive(project):
     write(project.folder, {"a.py": "import jax\n{'0.8.1': 1}[jax.__version__]" + RIGHT})
     result = gate(project, "jax0.8.0", "jax0.8.1", "a.py")
-    assert (result.code, reference(result, "a.py")["class"]) == (0, "fixed")
-    assert result.gate["not_covered"]["a.py"].startswith("it does not run on the baseline")
+    assert (result.code, reference(result, "a.py")["class"]) == (3, "inconclusive")
+    assert "`a.py` could not be compared, on 1, 2 devices: `it does not run on" in result.stdout
+
+
+STEPS = """
+import os, jax, numpy as np
+n = jax.device_count()
+def step(w, x):
+    return w - 0.1 * jax.lax.pmean(jax.grad(lambda w: ((x @ w - 1) ** 2).mean())(w), "i")
+step, w = jax.pmap(step, "i"), np.zeros([n, 3], "float32")
+for x in np.random.default_rng(0).normal(size=[3, n, 8 // n, 3]).astype("float32"):
+    w = step(w, x)
+"""
+
+
+@slow
+def test_a_script_that_raises_at_once_on_both_stacks_is_inconclusive(project):
+    write(project.folder, {"a.py": STEPS.replace("x @ w", "x.reshape(8, 3) @ w")})
+    result = gate(project, "jax0.8.0", "jax0.8.1", "a.py")
+    assert (result.code, "fails before any step could be compared" in result.stdout) == (3, True)
+
+
+@slow
+def test_the_title_says_that_an_approved_script_is_wrong(project):
+    write(project.folder, {"a.py": STEPS.replace("pmean", "psum")})
+    result = gate(project, "jax0.8.0", "jax0.8.1", "a.py")
+    title = "# Upgrade approved, but `a.py` is wrong on both stacks"
+    assert (result.code, result.stdout.splitlines()[0]) == (0, title)
+
+
+CAUGHT_SAVE = """
+import orbax.checkpoint as ocp
+folder = "a.py/saved" if jax.__version__ == "0.12.1" or n == 2 else "saved"
+try:
+    ocp.PyTreeCheckpointer().save(os.path.abspath(folder), {"w": np.asarray(w[0])})
+except Exception as error:
+    print("could not save", error)
+"""
+
+
+@slow
+def test_a_candidate_that_never_saves_blocks_though_the_baseline_fails_on_one_count(project):
+    write(project.folder, {"a.py": STEPS + CAUGHT_SAVE})
+    result = gate(project, "current+jax==0.12.0", "current", "a.py")
+    assert (result.code, "raises only on the candidate" in result.stdout) == (1, True)
+
+
+SAVES_OF_V1 = """
+import orbax.checkpoint.experimental.v1 as ocp
+state = {"w": jax.numpy.asarray(np.asarray(w[0]))}
+ocp.save_pytree(os.path.abspath("tree"), state)
+ocp.save_checkpointables_async(os.path.abspath("items"), {"model": state}).result()
+with ocp.training.Checkpointer(os.path.abspath("steps")) as checkpointer:
+    checkpointer.save_pytree(3, state)
+"""
+
+
+@slow
+def test_the_saves_of_orbaxs_v1_are_loaded(project):
+    write(project.folder, {"a.py": STEPS + SAVES_OF_V1})
+    result = gate(project, "current+jax==0.12.0", "current", "a.py")
+    own = [c for c in result.gate["changes"] if (c["variant"], c["devices"]) == ("checkpoint", 1)]
+    assert [c["reason"].split()[0] for c in own] == ["tree", "items", "steps"], result.stdout
+    assert (result.code, {change["class"] for change in own}) == (0, {"unchanged"})
+    assert all("the next step (step()" in change["reason"] for change in own)
 
 
 @slow

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import hashlib
 import os
 import re
@@ -47,6 +48,15 @@ class Case(Workload):
 
     def script(self, variant: str) -> Path:
         return self.folder / f"{variant}.py"
+
+    @property
+    def workaround(self) -> str:
+        """The first paragraph of the docstring of its fixed.py."""
+        try:
+            docstring = ast.get_docstring(ast.parse(self.script("fixed").read_bytes()))
+        except (SyntaxError, ValueError):
+            docstring = None
+        return (docstring or "See fixed.py.").split("\n\n")[0]
 
     @property
     def reference_variant(self) -> str:

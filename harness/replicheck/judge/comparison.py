@@ -54,6 +54,12 @@ class Comparison:
                 wrong.add(name)
         return wrong
 
+    @property
+    def unclear(self) -> set[str]:
+        """The names of those that differ, but are so small that it may be rounding."""
+        paired = (name for name in self.expected if name in self.values)
+        return {name for name in paired if not self.agrees(name) and self._cause(name) == "unclear"}
+
     def _value_difference(self) -> Difference | None:
         """The first value that is a fault, or else the first that may be one."""
         unclear = None

@@ -33,6 +33,8 @@ def machine_error(cell: Cell, evidence: Evidence) -> str | None:
 def outside_error(evidence: Evidence) -> str | None:
     """What ended the cell from outside: a failed start, a kill, or a lack of some resource."""
     outcome = evidence.outcome
+    if outcome.kind == "error" and outcome.failed_import:
+        return outcome.import_error
     if outcome.kind in ("error", "not-run"):
         return outcome.message or "the cell did not run"
     if outcome.signal in _OUTSIDE_SIGNALS:

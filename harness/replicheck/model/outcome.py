@@ -40,6 +40,7 @@ class Outcome(BaseModel, frozen=True):
     type: str | None = Field(None, description="The class of the outermost exception.")
     module: str | None = Field(None, description="The module of that class.")
     bases: tuple[str, ...] | None = Field(None, description="The classes that it derives from.")
+    failed_import: str | None = Field(None, description="The framework whose import raised it.")
     signal: str | None = Field(None, description="The signal that ended a crashed cell.")
     exit_status: int | None = Field(None, description="Of one that exited without a report.")
     blocked_in: tuple[str, ...] | None = Field(
@@ -66,6 +67,11 @@ class Outcome(BaseModel, frozen=True):
     startup_seconds: float | None = Field(None, description="Until the script's first line.")
     seconds: float | None = Field(None, description="From the script's first line to its end.")
     queued_seconds: float | None = Field(None, description="Of those, spent waiting for a core.")
+
+    @property
+    def import_error(self) -> str | None:
+        reason = " ".join(self.message.split())
+        return self.failed_import and f"{self.failed_import} does not import: {self.type}: {reason}"
 
     @property
     def has_values(self) -> bool:

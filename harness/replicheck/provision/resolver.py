@@ -18,6 +18,7 @@ from replicheck.model.versions import package_name
 from replicheck.provision import latest, locking, pinning
 from replicheck.provision.projects import reference as project_reference
 from replicheck.provision.projects.reference import ExtrasAndGroups, ProjectFile
+from replicheck.provision.without_cuda import without_cuda
 from replicheck.support.errors import BadInput, MachineError, unknown_name
 
 LATEST = "latest"
@@ -103,7 +104,10 @@ class Resolver:
             file, self._wished, self._python, self._kind, self.catalog, self.stop
         )
         self._offered = offered | (self._offered or ExtrasAndGroups())
-        return stack
+        return self._for_its_devices(stack)
+
+    def _for_its_devices(self, stack: Stack) -> Stack:
+        return without_cuda(stack) if self._kind == "cpu" else stack
 
     def _latest(self, base: Stack, ceilings: Mapping[str, str] | None = None) -> Stack:
         """Returns the base stack with the newest framework releases that resolve together.
@@ -192,7 +196,8 @@ class Resolver:
                 raise Unresolvable(
                     named.reference, f"{name} comes from conda, and cannot be replaced"
                 )
-        return dataclasses.replace(named, packages=solved.packages, lock=solved, recipe=recipe)
+        pinned = dataclasses.replace(named, packages=solved.packages, lock=solved, recipe=recipe)
+        return self._for_its_devices(pinned)
 
     def _lock_of_interpreter(self, stack: Stack) -> Lock:
         python = ".".join(stack.packages["python"].split(".")[:2])

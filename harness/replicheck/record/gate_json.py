@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from replicheck.catalog.settings import BlockOn
 from replicheck.catalog.waivers import Waiver
-from replicheck.model.decision import Decision, Item, Status
+from replicheck.model.decision import Decision, Item, Status, missing
 from replicheck.model.expectation import DeviceKind
 from replicheck.model.verdict import Verdict
 from replicheck.record.sweep_json import Sweep
@@ -23,6 +23,7 @@ class StackEntry(BaseModel):
     stack: str
     forced: str | None = None
     notes: list[str] | None = None  # on how a project's file was read
+    import_error: str | None = None  # of a framework
 
 
 class PackageChange(BaseModel):
@@ -45,6 +46,17 @@ class CellChange(BaseModel, validate_by_name=True):
     stack: str | None = None  # the one that `rerun` names; the candidate if it is absent
     matches: list[str] | None = None
     waiver: Waiver | None = None
+
+
+class KnownBug(BaseModel):
+    """A case that reproduces on the candidate. It blocks only through a regression."""
+
+    case: str
+    title: str
+    devices: list[int]
+    on_baseline: Literal["reproduces", "absent", "unknown"]
+    workaround: str | None = None  # absent if it does not work on the candidate
+    concerns: str | None = None  # why it concerns the scripts
 
 
 class Trial(BaseModel):
@@ -81,6 +93,9 @@ class Gate(BaseModel):
     sweeps: list[Sweep] | None = None  # with --sweep; each has only what the baseline lacks
     skipped: dict[str, str] | None = None  # the cases that did not run on the candidate, and why
     concerns: dict[str, str] | None = None  # with scripts: why each case or script concerns them
+    known_bugs: list[KnownBug] | None = None  # first those that concern the scripts
+    on_candidate_alone: list[str] | None = None  # the cases that the baseline cannot run
+    untried: list[str] | None = None  # changed frameworks that nothing compared has used
     block_on: BlockOn | None = None
     suggestion: Suggestion | None = None
 
@@ -97,6 +112,7 @@ def decision_of(gate: Gate) -> Decision:
     for case, reason in (gate.skipped or {}).items():
         if case not in compared:
             items.append(Item(case, "coverage", "ok", "unchanged", f"skipped: {reason}"))
+    items += (missing(f"nothing that uses {name} was compared") for name in gate.untried or ())
     for sweep in gate.sweeps or ():
         items += sweep.decision.items
     return Decision.of(items)

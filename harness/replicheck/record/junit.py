@@ -30,7 +30,8 @@ def junit_xml(decision: Decision) -> str:
             excuse = f"{item.status} {item.excuse}; " if item.excuse else ""
             message = printable(f"{excuse}{item.label}: {item.reason}")
             detail = ElementTree.SubElement(test, element, type=item.label, message=message)
-            detail.text = printable(f"rerun: {item.rerun}") if item.rerun else None
+            # GitLab shows only the body.
+            detail.text = message + (printable(f"\nrerun: {item.rerun}") if item.rerun else "")
     for count, path in (
         ("tests", "testcase"),
         ("failures", "*/failure"),

@@ -27,7 +27,7 @@ STATUS_WORDS: dict[Status, str] = {
     "blank": "have no value that could differ",
     "unclear": "could not be confirmed",
     "lost": "gave no evidence",
-    "not new": "fail on the baseline too, or cannot run there",
+    "not new": "fail on the baseline too",
 }
 
 
@@ -101,7 +101,7 @@ class Sweep(BaseModel):
     findings: list[Finding] = []
     unsettled: list[Unsettled] = []
     only_new: bool = Field(False, description="With --since: only a new finding counts.")
-    seen_before: list[str] = Field([], description="The signatures of all earlier sweeps.")
+    seen_before: list[str] = Field([], description="Earlier signatures that are not fixed.")
 
     @property
     def decision(self) -> Decision:

@@ -1,5 +1,6 @@
 """Says what the runs of one program showed, by the comparison that `check` uses."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from replicheck.judge import machine_errors
-from replicheck.judge.arrays import is_whole_numbers, relative_error
+from replicheck.judge.arrays import finite, is_whole_numbers, relative_error
 from replicheck.judge.comparison import Comparison
 from replicheck.judge.difference_text import ON_ONE_DEVICE, describe, listed
 from replicheck.judge.error_messages import crash_line, describe_failure, error_lines, one_line
@@ -41,6 +42,7 @@ class Result:
     parts: frozenset[str] = frozenset()  # all those whose values differ
     is_scaled: bool = False  # the first value is about the device count times too large
     limits: Mapping[str, float] = field(default_factory=dict)  # for each value that differs
+    errors: Mapping[str, float] = field(default_factory=dict)  # the relative error of each value
     failed_run: Evidence | None = None  # if it did not return
 
     def shows(self, other: "Result") -> bool:
@@ -75,7 +77,8 @@ def judge(program: Program, runs: Runs, refusals: re.Pattern[str]) -> Result:
             return Result("lost", problem)
     one = runs["one"]
     if one.outcome.kind == "hung":
-        return Result("invalid", f"on one device it did not end within {HANG_SECONDS} s")
+        details = f"on one device it did not end within {HANG_SECONDS} s"
+        return Result("invalid", details, failed_run=one)
     if one.outcome.kind != "returned":
         return Result("invalid", f"on one device it {describe_failure(one.outcome)}")
     if runs["several"].outcome.kind != "returned":
@@ -83,8 +86,13 @@ def judge(program: Program, runs: Runs, refusals: re.Pattern[str]) -> Result:
     values, expected = _comparable(program, runs["several"].values, one.values)
     floor = MeasuredTolerance.of([program.rounding], None, {})
     comparison = Comparison(values, expected, floor, program.devices)
-    wrong = sorted(comparison.wrong, key=[*expected, *values].index)
+    order = [*expected, *values].index
+    # Only the controls can tell whether a value that is small beside its siblings is rounding.
+    wrong = [*sorted(comparison.wrong, key=order), *sorted(comparison.unclear, key=order)]
     if not wrong:
+        used = runs["several"].outcome.devices_used
+        if used is not None and len(used) < program.devices:
+            return Result("blank", f"only {len(used)} of its {program.devices} devices got work")
         if any(value.any() or (value.dtype == bool and value.size) for value in expected.values()):
             return Result("agrees")
         return Result("blank", "its results are empty, all zeros or not finite")
@@ -167,7 +175,18 @@ def _difference(comparison: Comparison, limits: Mapping[str, float]) -> Result:
         details += f"; {listed(others)} {'differ' if others[1:] else 'differs'} too"
     parts = [name.partition("/")[0] for name in limits]
     of_values = {name.removesuffix(_NAN_PLACES): limit for name, limit in limits.items()}
-    return Result("fails", details, "differs", parts[0], frozenset(parts), is_scaled, of_values)
+    errors = dict.fromkeys(comparison.expected, 0.0)
+    errors |= {name: _error(name, comparison) for name in limits}
+    return Result(
+        "fails", details, "differs", parts[0], frozenset(parts), is_scaled, of_values, errors
+    )
+
+
+def _error(name: str, comparison: Comparison) -> float:
+    value, expected = comparison.values.get(name), comparison.expected.get(name)
+    if value is None or expected is None or value.shape != expected.shape or not finite(value):
+        return math.inf
+    return relative_error((value, expected))
 
 
 def _failure(several: Evidence, one: Evidence, refusals: re.Pattern[str]) -> Result:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from replicheck.model.frameworks import FRAMEWORK_PACKAGES
 from replicheck.model.stack import Stack
 from replicheck.record import sweep_json
 from replicheck.record.junit import junit_xml
@@ -68,6 +69,7 @@ def run_sweep(plan: SweepPlan, folder: Path, stop: threading.Event, progress: Pr
         )
         record.programs = dict(sweeper.tally.counts)
         record.unsettled = sweeper.tally.unsettled
+        record.seen_before = _not_fixed(record, plan.earlier)
         record.finished = datetime.now(UTC)
     with contextlib.suppress(OSError):  # it holds the logs of batches that failed
         (folder / workers.FOLDER).rmdir()
@@ -206,6 +208,17 @@ def _first_record(plan: SweepPlan) -> Sweep:
         only_new=plan.only_new,
         seen_before=sorted(seen),
     )
+
+
+def _not_fixed(record: Sweep, earlier: Sweep | None) -> list[str]:
+    """Forgets what a new release no longer shows, so that it is new if it comes back.
+
+    On the same release, a finding that this sweep lacks was only not drawn.
+    """
+    old = earlier.packages if earlier else {}
+    if all(old.get(name) == record.packages.get(name) for name in FRAMEWORK_PACKAGES):
+        return record.seen_before
+    return sorted({finding.signature for finding in record.findings} & set(record.seen_before))
 
 
 def _write(record: Sweep, folder: Path) -> None:

@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 from replicheck.execute.cell_files import LOG, read_evidence
 from replicheck.execute.executor import Executor
 from replicheck.execute.options import RunOptions
-from replicheck.judge import machine_errors
 from replicheck.model.cell import Cell
 from replicheck.model.frameworks import Framework
 from replicheck.model.outcome import Evidence, Outcome
@@ -130,17 +129,9 @@ class Workers:
                     runs[run] = Evidence(Outcome(**ending), values, ending.get("log", ""))
                 program = programs[int(position)]
                 results.append((program, judging.judge(program, runs, self._suite.refusals)))
-            return self._unless_idle(results, evidence.outcome)
+            return results
 
         return itertools.chain.from_iterable(self._side_by_side(work, batches))
-
-    def _unless_idle(
-        self, results: list[tuple[Program, Result]], outcome: Outcome
-    ) -> list[tuple[Program, Result]]:
-        """Turns each `agrees` into `blank` if one of the batch's devices never got work."""
-        idle = machine_errors.idle_devices(self._cell(self._batch()), outcome)
-        unproven = Result("blank", f"no work reached {', '.join(idle)}")
-        return [(p, unproven if idle and r.status == "agrees" else r) for p, r in results]
 
     def _side_by_side(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Runs `work` in threads, taking an item only when one is free. A stop raises Stopped."""

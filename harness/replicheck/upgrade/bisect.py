@@ -129,7 +129,10 @@ def _bisection(
                 Boundary(before=before, after=after, change=change, reason=reason, skipped=between)
             )
     tried = [release for release in order if release in runner.tried]
-    doubts = (bisect_search.doubt(a, b, runner.changes(a, b)) for a, b in pairwise(tried))
+    doubts = (
+        bisect_search.doubt(a, b, runner.changes(a, b), bool(boundaries))
+        for a, b in pairwise(tried)
+    )
     return Bisection(
         subject=subject,
         package=package,

@@ -17,15 +17,19 @@ def direction(changes: Sequence[Change]) -> tuple[Direction, str] | None:
     return "broke" if all(c.is_new_failure for c in moved) else "changed", moved[0].reason
 
 
-def doubt(before: str, after: str, changes: Sequence[Change]) -> UncomparedPair | None:
-    """Why two releases that show no change may still differ."""
-    unclear = [change.reason for change in changes if change.kind == "inconclusive"]
-    reasons = unclear or [change.uncompared for change in changes if change.uncompared]
+def doubt(
+    before: str, after: str, changes: Sequence[Change], has_boundary: bool = False
+) -> UncomparedPair | None:
+    """Why two releases that show no change may still differ.
+
+    Once a boundary is found, it is enough that the script runs on both.
+    """
+    unclear = [change for change in changes if change.kind == "inconclusive"]
+    reasons = [c.reason for c in unclear] or [c.uncompared for c in changes if c.uncompared]
     if direction(changes) or not reasons:
         return None
-    return UncomparedPair(
-        before=before, after=after, reason=reasons[0], is_inconclusive=bool(unclear)
-    )
+    is_open = any(not (has_boundary and change.both_only_run) for change in unclear)
+    return UncomparedPair(before=before, after=after, reason=reasons[0], is_inconclusive=is_open)
 
 
 def search(

@@ -8,6 +8,7 @@ from replicheck.execute.cell_files import OUTCOME, read_evidence
 from replicheck.model.cell import Cell, references
 from replicheck.model.outcome import Evidence, Outcome
 from replicheck.model.stack import Stack
+from replicheck.record.gate_json import Class
 from replicheck.record.run_json import CellRecord
 from replicheck.record.store import Store
 from replicheck.upgrade.changes import Change, classify
@@ -22,6 +23,11 @@ class CellPair:
     change: Change
     fails_alone_too: bool = False  # on the later stack
     rerun: str | None = None  # where that of neither record would show the change
+
+    @property
+    def kind(self) -> Class:
+        """The class in a gate, which needs a comparison where a bisect needs only a behaviour."""
+        return "inconclusive" if self.change.gap else self.change.kind
 
 
 def shows_something(pairs: Sequence[CellPair]) -> bool:

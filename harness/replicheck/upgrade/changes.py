@@ -24,13 +24,20 @@ class Change:
     is_new_failure: bool = False  # it worked before, rather than failed in another way
     uncompared: str | None = None  # why its values could not be compared between the stacks
     is_about_baseline: bool = False
+    gap: str | None = None  # why a gate cannot approve on it, though a bisect can go by it
+    both_only_run: bool = False  # the script ends well on both, and gives nothing to compare
 
 
 def classify(before: Side, after: Side) -> Change:
     if before.fails_alone_too and after.fails_alone_too:
         return Change("inconclusive", f"fails on one device on both stacks: {after.reason}")
+    if before.only_runs and after.ends_in_an_error:
+        return Change("regressed", after.reason, is_new_failure=True)
+    if before.ends_in_an_error and after.only_runs:
+        return _fixed(before, f"its error is gone, but on the candidate {after.reason}")
     if after.state == "unknown":
-        return Change("inconclusive", f"on the candidate: {after.reason}")
+        both = before.only_runs and after.only_runs
+        return Change("inconclusive", f"on the candidate: {after.reason}", both_only_run=both)
     if before.state == "unknown":
         return Change("inconclusive", f"on the baseline: {before.reason}", is_about_baseline=True)
     if before.state == "works" and after.state == "fails":
@@ -38,17 +45,24 @@ def classify(before: Side, after: Side) -> Change:
     if late := script_calls.new_late_failure(before, after):
         return Change("regressed", late, is_new_failure=before.state == "works")
     if before.state == "fails" and after.state == "works":
-        why = "it does not run on the baseline, so the two stacks' values were not compared"
-        return Change("fixed", before.reason, uncompared=why if before.fails_alone_too else None)
+        return _fixed(before)
     if after.state == "works":
         return _moved(before, after) if after.cell.is_reference else Change("unchanged", "works")
     if after.job_findings and not before.has_compared_job:
         return Change("inconclusive", f"the baseline's job could not be compared: {after.reason}")
     if _same_failure(before, after):
-        return Change("still-broken", after.reason)
+        gap = f"on both stacks it fails before any step could be compared: {after.reason}"
+        return Change("still-broken", after.reason, gap=gap if after.fails_at_once else None)
     if before.does_not_repeat or after.does_not_repeat:
         return Change("inconclusive", f"it fails on both, and does not repeat: {after.reason}")
     return Change("regressed", f"the symptom changed: {after.reason}; before: {before.reason}")
+
+
+def _fixed(before: Side, uncompared: str | None = None) -> Change:
+    if not before.fails_alone_too:
+        return Change("fixed", before.reason, uncompared=uncompared)
+    gap = f"it does not run on the baseline, so the two stacks were not compared: {before.reason}"
+    return Change("fixed", before.reason, is_about_baseline=True, gap=gap)
 
 
 def _moved(before: Side, after: Side) -> Change:

@@ -24,7 +24,9 @@ from replicheck.upgrade import (
     concerns,
     gate_decision,
     gate_report,
+    gate_summary,
     gate_sweeps,
+    known_bugs,
     script_calls,
     skipping,
 )
@@ -54,7 +56,7 @@ def run_gate(plan: GatePlan, progress: Progress) -> GateResult:
         store = session.store
         # One that is left from another gate would pass for this one's, were this one killed.
         (store.folder / gate_json.FILE).unlink(missing_ok=True)
-        session.announce(_on(plan.stacks, plan.cells))
+        session.announce([*_on(plan.stacks, plan.cells), *plan.on_candidate_alone])
         if scripts:
             session.build_for(_on(plan.stacks, scripts))
             with session.meanwhile(partial(_run_cases, cases, plan)) as of_cases:
@@ -62,14 +64,25 @@ def run_gate(plan: GatePlan, progress: Progress) -> GateResult:
             parts = [of_scripts, of_cases.result()]
         else:
             parts = [_run_cases(cases, plan, session)]
+        session.run(plan.on_candidate_alone)
         sweeps = [gate_sweeps.run(sweep, session, progress) for sweep in plan.sweeps]
+    pairs, candidate = [pair for part in parts for pair in part.pairs], plan.stacks[1]
+    alone = list(cell_pairs.read_pairs(store, plan.on_candidate_alone, candidate, candidate))
+    names = [w.name for w in plan.asked.workloads if not isinstance(w, Case)]
+    seen = concerns.seen_in(names, store)
+    reasons = _concerns(plan, seen)
+    symptoms = {name for script in seen for name in script.matches}
+    frameworks = {w.name: w.framework.packages for w in plan.asked.workloads if isinstance(w, Case)}
     compared = Compared(
-        pairs=[pair for part in parts for pair in part.pairs],
-        not_covered={**plan.not_covered, **parts[0].not_covered},
+        pairs=pairs,
+        not_covered={**plan.not_covered, **known_bugs.unsettled(alone), **parts[0].not_covered},
         checkpoints=parts[0].checkpoints,
         skipped={name: why for part in parts for name, why in part.skipped.items()},
         sweeps=sweeps,
-        concerns=_concerns(plan, store),
+        concerns=reasons if seen else None,
+        known_bugs=known_bugs.on_the_candidate(pairs, alone, reasons, symptoms),
+        on_candidate_alone=[case.name for case in workloads_of(plan.on_candidate_alone)],
+        frameworks=frameworks | {script.script: tuple(script.packages or ()) for script in seen},
     )
     asked, today = plan.asked, datetime.now(UTC).date()
     gate = gate_decision.decide(
@@ -91,13 +104,10 @@ def _run_scripts(
     crossed = checkpoints.cross(cells, stacks, session, progress)
     pairs = list(cell_pairs.read_pairs(session.store, cells, *stacks))
     for place, pair in enumerate(pairs):
-        if (
-            pair.change.kind != "unchanged"
-            and pair.before.verdict == pair.after.verdict == "passed"
-        ):
+        if pair.kind != "unchanged" and pair.before.verdict == pair.after.verdict == "passed":
             command = script_calls.gate_command(pair.cell, stacks, session.options)
             pairs[place] = replace(pair, rerun=command)
-    for line in gate_report.first_results(
+    for line in gate_summary.first_results(
         [*map(gate_decision.change_of, pairs), *crossed.checkpoints]
     ):
         progress.note(line)
@@ -134,15 +144,11 @@ def _on(stacks: Sequence[Stack], cells: Sequence[Cell]) -> list[Cell]:
     return unique(replace(cell, stack=stack) for stack in stacks for cell in cells)
 
 
-def _concerns(plan: GatePlan, store: Store) -> dict[str, str] | None:
-    """Why each script, and each case that does, concerns the team. None without scripts."""
-    scripts = [w.name for w in plan.asked.workloads if not isinstance(w, Case)]
-    if not scripts:
-        return None
-    seen = concerns.seen_in(scripts, store)
-    cases = (workload for workload in workloads_of(plan.cells) if isinstance(workload, Case))
-    reasons = {case.name: concerns.why_it_concerns(case, seen) for case in cases}
-    own = dict.fromkeys(scripts, "it is one of your scripts")
+def _concerns(plan: GatePlan, seen: Sequence[concerns.Seen]) -> dict[str, str]:
+    """Why each script, and each case that does, concerns the team."""
+    workloads = workloads_of([*plan.cells, *plan.on_candidate_alone]) if seen else ()
+    reasons = {w.name: concerns.why_it_concerns(w, seen) for w in workloads if isinstance(w, Case)}
+    own = {script.script: "it is one of your scripts" for script in seen}
     return own | {name: reason for name, reason in reasons.items() if reason}
 
 

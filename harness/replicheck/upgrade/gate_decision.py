@@ -1,53 +1,32 @@
-"""Decides a gate: which cells it covers, and what their changes add up to."""
+"""Decides a gate: what the changes of its cells add up to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
 from replicheck.catalog.settings import BlockOn
 from replicheck.catalog.waivers import Waiver
-from replicheck.model.cell import Cell
 from replicheck.model.decision import Result
 from replicheck.model.expectation import DeviceKind
 from replicheck.model.stack import Stack
-from replicheck.model.versions import package_name, unmet
-from replicheck.model.workload import REFERENCE, Workload
+from replicheck.model.versions import package_name
+from replicheck.model.workload import REFERENCE
 from replicheck.record.gate_json import (
     Answer,
     CellChange,
     Class,
     Gate,
+    KnownBug,
     PackageChange,
     StackEntry,
     decision_of,
 )
+from replicheck.record.run_json import CellRecord
 from replicheck.record.sweep_json import Sweep
-from replicheck.run.selection import plan
 from replicheck.support.grouping import grouped
 from replicheck.upgrade.cell_pairs import CellPair, shows_something
 
 _ANSWERS: dict[Result, Answer] = {"ok": "approve", "finding": "block", "missing": "inconclusive"}
-
-
-def coverage(
-    cases: Sequence[Workload], stacks: tuple[Stack, Stack], devices: Sequence[int], kind: DeviceKind
-) -> tuple[list[Cell], dict[str, str]]:
-    """The cells that can run on both stacks, as on the first; and why each other case cannot."""
-    cells: list[Cell] = []
-    left_out = {}
-    for case in cases:
-        reasons = [stack.unavailable or unmet(case.requires, stack.packages) for stack in stacks]
-        own = plan([(case, stacks[:1])], (), devices, kind)
-        if reasons[0] and reasons[0] == reasons[1]:
-            left_out[case.name] = f"neither side: {reasons[0]}"
-        elif any(reasons):
-            sides = zip(("baseline", "candidate"), reasons, strict=True)
-            left_out[case.name] = "; ".join(f"{side}: {why}" for side, why in sides if why)
-        elif all(cell.skip_reason for cell in own):
-            left_out[case.name] = str(own[0].skip_reason)
-        else:
-            cells += (cell for cell in own if not cell.skip_reason)
-    return cells, left_out
 
 
 @dataclass(frozen=True)
@@ -60,6 +39,9 @@ class Compared:
     skipped: Mapping[str, str] = field(default_factory=dict)
     sweeps: Sequence[Sweep] = ()
     concerns: Mapping[str, str] | None = None
+    known_bugs: Sequence[KnownBug] = ()
+    on_candidate_alone: Sequence[str] = ()
+    frameworks: Mapping[str, Collection[str]] = field(default_factory=dict)  # of each workload
 
 
 def decide(
@@ -81,16 +63,18 @@ def decide(
     used = [change.waiver for change in changes]
     used += (finding.waiver for sweep in sweeps for finding in sweep.findings)
     before, after = map(_versions, stacks)
+    packages = [
+        PackageChange(name=name, before=before.get(name), after=after.get(name))
+        for name in sorted({*before, *after})
+        if before.get(name) != after.get(name)
+    ]
+    untried = _untried(packages, changes, compared) if block_on == "all" else []
     gate = Gate(
         decision="inconclusive",
         device_kind=kind,
-        baseline=_entry(stacks[0]),
-        candidate=_entry(stacks[1]),
-        packages=[
-            PackageChange(name=name, before=before.get(name), after=after.get(name))
-            for name in sorted({*before, *after})
-            if before.get(name) != after.get(name)
-        ],
+        baseline=_entry(stacks[0], [pair.before for pair in pairs]),
+        candidate=_entry(stacks[1], [pair.after for pair in pairs]),
+        packages=packages,
         changes=changes,
         workarounds_to_drop=_no_longer_needed(changes),
         not_covered={**compared.not_covered, **uncompared, **never_working},
@@ -99,10 +83,23 @@ def decide(
         sweeps=sweeps or None,
         skipped=skipped or None,
         concerns=None if compared.concerns is None else dict(compared.concerns),
+        known_bugs=list(compared.known_bugs),
+        on_candidate_alone=list(compared.on_candidate_alone) or None,
+        untried=untried or None,
         block_on=block_on,
     )
     gate.decision = _ANSWERS[decision_of(gate).result]
     return gate
+
+
+def _untried(
+    packages: Sequence[PackageChange], changes: Sequence[CellChange], compared: Compared
+) -> list[str]:
+    """The changed frameworks whose cases and scripts were all left out. Others prove nothing."""
+    uses = compared.frameworks
+    asked = {package for own in uses.values() for package in own}
+    tried = {package for change in changes for package in uses.get(change.case, ())}
+    return [p.name for p in packages if p.before and p.after and p.name in asked - tried]
 
 
 def _working_on_neither_side(pairs: Sequence[CellPair]) -> dict[str, str]:
@@ -117,7 +114,7 @@ def _working_on_neither_side(pairs: Sequence[CellPair]) -> dict[str, str]:
             pair.cell.is_reference and pair.before.verdict == pair.after.verdict == "broken"
             for pair in own
         )
-        lacks_evidence = any(pair.change.kind == "inconclusive" for pair in own)
+        lacks_evidence = any(pair.kind == "inconclusive" for pair in own)
         if failing and not shows_something(own) and (has_no_reference or not lacks_evidence):
             never_working[name] = f"works on neither side: {failing[0].after.reason}"
     return never_working
@@ -143,10 +140,13 @@ def _versions(stack: Stack) -> dict[str, str]:
     }
 
 
-def _entry(stack: Stack) -> StackEntry:
-    forced = stack.lock.forced if stack.lock else None
+def _entry(stack: Stack, records: Sequence[CellRecord]) -> StackEntry:
     return StackEntry(
-        reference=stack.reference, stack=stack.name, forced=forced, notes=list(stack.notes) or None
+        reference=stack.reference,
+        stack=stack.name,
+        forced=stack.lock.forced if stack.lock else None,
+        notes=list(stack.notes) or None,
+        import_error=next(filter(None, (record.outcome.import_error for record in records)), None),
     )
 
 
@@ -158,7 +158,7 @@ def _with_waiver(change: CellChange, waivers: Sequence[Waiver]) -> CellChange:
 
 
 def change_of(pair: CellPair) -> CellChange:
-    cell, kind = pair.cell, pair.change.kind
+    cell, kind = pair.cell, pair.kind
     variant = REFERENCE if cell.is_reference else cell.variant
     blamed = pair.before if pair.change.is_about_baseline else pair.after
     return CellChange(
@@ -166,7 +166,7 @@ def change_of(pair: CellPair) -> CellChange:
         variant=variant,
         devices=cell.devices,
         kind=kind,
-        reason=pair.change.reason,
+        reason=pair.change.gap or pair.change.reason,
         before=pair.before.verdict,
         after=pair.after.verdict,
         rerun=pair.rerun or blamed.rerun,

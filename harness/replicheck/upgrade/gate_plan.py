@@ -10,15 +10,15 @@ from replicheck.catalog.waivers import Waiver
 from replicheck.execute.options import PLACEMENT, RunOptions
 from replicheck.model.cell import Cell, stacks_of, workloads_of
 from replicheck.model.stack import Stack
+from replicheck.model.versions import unmet
 from replicheck.model.workload import Workload
 from replicheck.record.decisions import decision_of, read_gate
 from replicheck.record.run_json import Request
-from replicheck.run import rerun
+from replicheck.run import rerun, selection
 from replicheck.run.request import RunPlan, resolver_for
 from replicheck.support.errors import BadInput
 from replicheck.support.paths import display_path
 from replicheck.sweep.plan import SweepPlan
-from replicheck.upgrade import gate_decision
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class GatePlan:
     request: Request  # kept for `run --failed`
     options: RunOptions
     sweeps: Sequence[SweepPlan] = ()
+    on_candidate_alone: Sequence[Cell] = ()  # of the cases that the baseline cannot run
 
 
 def plan_gate(
@@ -62,20 +63,38 @@ def plan_gate(
 
 
 def plan_for(plan: GatePlan, candidate: Stack) -> GatePlan:
-    """Plans each workload that can run on the baseline and on this candidate.
+    """Plans each workload that can run on this candidate, and says why any cannot be compared.
 
     A script runs on one device too.
     """
     stacks, devices = (plan.stacks[0], candidate), plan.asked.devices
     cells: list[Cell] = []
+    alone: list[Cell] = []
     not_covered: dict[str, str] = {}
     for workload in plan.asked.workloads:
         counts = devices if isinstance(workload, Case) else sorted({1, *devices})
-        own, left_out = gate_decision.coverage([workload], stacks, counts, plan.options.device_kind)
-        cells += own
-        not_covered |= left_out
-    sweeps = [replace(sweep, stack=candidate) for sweep in plan.sweeps]
-    return replace(plan, stacks=stacks, cells=cells, not_covered=not_covered, sweeps=sweeps)
+        before, after = (s.unavailable or unmet(workload.requires, s.packages) for s in stacks)
+        stack = candidate if before else stacks[0]
+        own = selection.plan([(workload, [stack])], (), counts, plan.options.device_kind)
+        runnable = [cell for cell in own if not cell.skip_reason]
+        if before and before == after:
+            not_covered[workload.name] = f"neither side: {before}"
+        elif before or after:
+            sides = (("baseline", before), ("candidate", after))
+            not_covered[workload.name] = "; ".join(f"{side}: {why}" for side, why in sides if why)
+            alone += runnable if isinstance(workload, Case) and not after else ()
+        elif not runnable:
+            not_covered[workload.name] = str(own[0].skip_reason)
+        else:
+            cells += runnable
+    return replace(
+        plan,
+        stacks=stacks,
+        cells=cells,
+        not_covered=not_covered,
+        sweeps=[replace(sweep, stack=candidate) for sweep in plan.sweeps],
+        on_candidate_alone=alone,
+    )
 
 
 def plan_gate_again(plan: RunPlan) -> GatePlan | None:

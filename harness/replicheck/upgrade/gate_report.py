@@ -1,27 +1,35 @@
 """Writes the gate's report in Markdown. Text that is not ours is put in code spans to escape it."""
 
-import ast
 import shlex
 import textwrap
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
-from typing import get_args
 
 from replicheck.catalog.case import Case
 from replicheck.catalog.waivers import Waiver
 from replicheck.check.output.notes import notes_by_heading
+from replicheck.model.frameworks import FRAMEWORK_PACKAGES
 from replicheck.model.workload import CHECKPOINT, REFERENCE, Workload
 from replicheck.record import summary
-from replicheck.record.gate_json import CellChange, Class, Gate, Suggestion
+from replicheck.record.gate_json import CellChange, Class, Gate, KnownBug, Suggestion
 from replicheck.record.run_json import Run
 from replicheck.support.grouping import grouped
 from replicheck.support.paths import display_path
 from replicheck.support.text import code_span
 from replicheck.sweep import report as sweep_report
+from replicheck.upgrade.gate_summary import DECISIONS, devices_of, opening, package_change
 
-_HEADINGS = {"approve": "approved", "block": "blocked", "inconclusive": "inconclusive"}
-_WORST_FIRST = ("regressed", "inconclusive", "still-broken", "fixed", "unchanged")
+_ON_BASELINE = {
+    "reproduces": "The baseline has it too.",
+    "absent": "It is new.",
+    "unknown": "It could not be tried on the baseline.",
+}
+_FROM_KERAS_2 = (
+    "Workaround for the checkpoint: load it with Keras 2, which the `tf_keras` package installs "
+    "beside Keras 3. Build the same model in Keras 3, copy the weights with "
+    "`new.set_weights(old.get_weights())`, and save that. The optimizer's state starts anew. "
+    "To serve a SavedModel, wrap it in `keras.layers.TFSMLayer`."
+)
 
 
 def report(gate: Gate, run: Run, workloads: Mapping[str, Workload]) -> str:
@@ -30,6 +38,8 @@ def report(gate: Gate, run: Run, workloads: Mapping[str, Workload]) -> str:
     def of(kind: Class, waived: bool = False) -> list[CellChange]:
         return [c for c in gate.changes if c.kind == kind and bool(c.waiver) == waived]
 
+    scripts = [name for name, workload in workloads.items() if not isinstance(workload, Case)]
+    known = {bug.case for bug in gate.known_bugs or ()}
     regressed = of("regressed")
     of_scripts = [c for c in regressed if not isinstance(workloads[c.case], Case)]
     of_cases = [c for c in regressed if c not in of_scripts]
@@ -39,6 +49,7 @@ def report(gate: Gate, run: Run, workloads: Mapping[str, Workload]) -> str:
         "Scripts": [*_scripts(gate, run, workloads), "", *_findings(of_scripts, gate, workloads)],
         "Regressions that concern your scripts": _findings(used, gate, workloads),
         rest: _the_rest([c for c in of_cases if c not in used], gate, workloads),
+        "Known bugs in the candidate": _known_bugs(gate),
         "Suggestion": _suggestion(gate.suggestion) if gate.suggestion else (),
         "Sweeps": (
             sweep_report.markdown(sweep, level=3, folder=f"{sweep.subject}/")
@@ -51,75 +62,29 @@ def report(gate: Gate, run: Run, workloads: Mapping[str, Workload]) -> str:
             f"- {code_span(name)}: {code_span(_workaround(workloads[name]))}"
             for name in gate.workarounds_to_drop
         ),
-        "Still broken": _by_case(of("still-broken"), "now"),
-        "Packages that changed": _packages(gate),
+        "Still broken": _by_case([c for c in of("still-broken") if c.case not in known], "now"),
         "Waivers not applied": [
             *(f"- {_waiver(waiver)}: it has expired" for waiver in gate.expired_waivers),
             *(f"- {_waiver(waiver)}: no regression needs it" for waiver in gate.unused_waivers),
         ],
         "Skipped": _by_reason(gate.skipped or {}),
         "Not covered": _by_reason(gate.not_covered),
+        "Packages that changed": _packages(gate),
     }
-    lines = [*_opening(gate), *(f"\n{line}" for line in summary.reuse(run))]
+    lines = [*opening(gate, scripts), *(f"\n{line}" for line in summary.reuse(run))]
     for heading, body in sections.items():
         if text := "\n".join(body).strip():
             lines += ["", f"## {heading}", "", text]
     return "\n".join(lines) + "\n"
 
 
-def first_results(changes: Sequence[CellChange]) -> Iterator[str]:
-    """Lines on the scripts, for the user who would otherwise wait for the cases."""
-    for name, own in _grouped(changes, "case").items():
-        kinds = _grouped(own, "kind")
-        worst = next(kind for kind in _WORST_FIRST if kind in kinds)
-        why = "" if worst == "unchanged" else f": {textwrap.shorten(kinds[worst][0].reason, 300)}"
-        yield f"Script {name}: {worst}{why}"
-
-
-def _opening(gate: Gate) -> Iterator[str]:
-    yield f"# Upgrade {_HEADINGS[gate.decision]}\n"
-    skipped = gate.skipped or {}
-    compared = [change for change in gate.changes if change.case not in skipped]
-    counts = Counter(change.kind for change in compared)
-    tally = ", ".join(f"{counts[kind]} {kind}" for kind in get_args(Class) if counts[kind])
-    where = summary.devices_in_words(gate.device_kind)
-    nothing = "nothing had to be compared" if skipped else "nothing could be compared"
-    yield (
-        f"From {code_span(gate.baseline.reference)} to {code_span(gate.candidate.reference)}, "
-        f"on {where}: {tally or nothing}."
-    )
-    if cells := [change for change in compared if change.variant != REFERENCE]:
-        names = _grouped(cells, "case")
-        yield f"Cases and scripts compared: {len(names)}, on {_devices(cells)}."
-    for reason, count in Counter(skipped.values()).items():
-        yield f"Cases skipped on the candidate, each because {reason}: {count}."
-    if excused := {c.case for c in gate.changes if c.kind == "regressed" and not gate.counts(c)}:
-        yield f"Cases that regressed and do not block, as `block-on` is `used`: {len(excused)}."
-    if gate.sweeps:
-        new = sum(len(sweep.findings) for sweep in gate.sweeps)
-        yield f"Findings of the sweeps that the baseline does not have: {new}."
-    if gate.baseline.stack == gate.candidate.stack and gate.changes:
-        yield "\nThe two are one stack, so each cell ran once."
-    for name, side in (("baseline", gate.baseline), ("candidate", gate.candidate)):
-        if side.forced:
-            conflict = code_span(side.forced)
-            yield f"\nA pin of the {name} was forced against a requirement: {conflict}"
-        for note in side.notes or ():
-            yield f"\nOn the {name}'s file: {code_span(note)}"
-
-
 def _grouped(changes: Iterable[CellChange], field: str) -> dict[str, list[CellChange]]:
     return grouped(changes, attrgetter(field))
 
 
-def _devices(changes: Iterable[CellChange]) -> str:
-    counts = sorted({change.devices for change in changes})
-    return "1 device" if counts == [1] else f"{', '.join(map(str, counts))} devices"
-
-
 def _where(changes: Sequence[CellChange]) -> str:
     variants = _grouped(changes, "variant").items()
-    return "; ".join(f"{code_span(variant)} on {_devices(alike)}" for variant, alike in variants)
+    return "; ".join(f"{code_span(variant)} on {devices_of(alike)}" for variant, alike in variants)
 
 
 def _findings(
@@ -160,7 +125,7 @@ def _suggestion(suggestion: Suggestion) -> Iterator[str]:
     else:
         yield "None of these releases passes in the candidate's place:\n"
     for trial in suggestion.tried:
-        result = _HEADINGS[trial.decision] if trial.decision else "not gated"
+        result = DECISIONS[trial.decision] if trial.decision else "not gated"
         why = f": {code_span(trial.reason)}" if trial.reason else ""
         report = f" ({code_span(f'{trial.folder}/gate.md')})" if trial.folder else ""
         yield f"- {code_span(f'{trial.package}=={trial.release}')} is {result}{why}{report}"
@@ -178,6 +143,10 @@ def _advice(
             f"As in {code_span(n)}, whose workaround is: {code_span(_workaround(workloads[n]))}"
             for n in names
         ]
+        keras = (p for p in gate.packages if p.name == "keras" and p.before and p.after)
+        is_from_2 = any((p.before or "")[:2] == "2." != (p.after or "")[:2] for p in keras)
+        if is_from_2 and any(change.variant == CHECKPOINT for change in own):
+            lines.append(_FROM_KERAS_2)
         return "\n\n".join(lines) or "Workaround: none is known."
     fixes = {c.after for c in gate.changes if (c.case, c.variant) == (case.name, "fixed")}
     moved = any(change.variant == REFERENCE for change in own)
@@ -191,12 +160,8 @@ def _advice(
 
 
 def _workaround(case: Workload) -> str:
-    """The first paragraph of the docstring of its fixed.py."""
-    try:
-        docstring = ast.get_docstring(ast.parse((case.folder / "fixed.py").read_bytes()))
-    except (SyntaxError, ValueError):
-        docstring = None
-    return (docstring or "See fixed.py.").split("\n\n")[0]
+    assert isinstance(case, Case)
+    return case.workaround
 
 
 def _missing(changes: Sequence[CellChange]) -> Iterator[str]:
@@ -212,13 +177,34 @@ def _by_case(changes: Sequence[CellChange], when: str) -> Iterator[str]:
 
 
 def _packages(gate: Gate) -> Iterator[str]:
-    for change in gate.packages:
-        versions = (code_span(v) if v else "absent" for v in (change.before, change.after))
-        yield f"- {code_span(change.name)}: {' to '.join(versions)}"
+    yield from (f"- {package_change(p)}" for p in gate.packages if p.name in FRAMEWORK_PACKAGES)
+    if others := [package_change(p) for p in gate.packages if p.name not in FRAMEWORK_PACKAGES]:
+        yield from _folded(f"Other packages: {len(others)}", [", ".join(others)])
     if not gate.packages:
         yield (
             "None." if gate.baseline.stack == gate.candidate.stack else "None has another version."
         )
+
+
+def _known_bugs(gate: Gate) -> Iterator[str]:
+    bugs = gate.known_bugs or []
+    if bugs:
+        yield "These block only where a script or a case has regressed.\n"
+    yield from (_known_bug(bug) for bug in bugs if bug.concerns or gate.concerns is None)
+    if others := [_known_bug(b) for b in bugs if not b.concerns and gate.concerns is not None]:
+        yield from _folded(f"In features that no script was seen to use: {len(others)}", others)
+
+
+def _known_bug(bug: KnownBug) -> str:
+    words = [f"- {code_span(bug.case)}: {code_span(bug.title)}.", _ON_BASELINE[bug.on_baseline]]
+    if bug.concerns:
+        words.append(f"It concerns you, as {code_span(bug.concerns)}.")
+    workaround = code_span(bug.workaround) if bug.workaround else "none is known to work."
+    return " ".join([*words, f"Workaround: {workaround}"])
+
+
+def _folded(title: str, lines: Sequence[str]) -> list[str]:
+    return [f"\n<details><summary>{title}</summary>\n", *lines, "\n</details>"]
 
 
 def _scripts(gate: Gate, run: Run, workloads: Mapping[str, Workload]) -> Iterator[str]:
@@ -230,7 +216,7 @@ def _scripts(gate: Gate, run: Run, workloads: Mapping[str, Workload]) -> Iterato
         yield f"- {code_span(name)}: {', '.join(classes) or 'not run'}"
         saved = (c for c in own if c.variant == CHECKPOINT and c.kind == "unchanged")
         for reason, alike in _grouped(saved, "reason").items():
-            yield f"  - Checkpoint, read on {_devices(alike)}: {code_span(reason)}"
+            yield f"  - Checkpoint, read on {devices_of(alike)}: {code_span(reason)}"
         for heading, lines in notes_by_heading(run, name).items():
             yield f"  - {heading}: {', '.join(map(code_span, lines))}"
 

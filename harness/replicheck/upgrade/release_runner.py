@@ -80,10 +80,12 @@ class ReleaseRunner:
             raise Stopped
         pairs = list(cell_pairs.read_pairs(self._session.store, cells, stack, stack))
         for pair in pairs:
-            if pair.change.kind == "inconclusive" and not pair.fails_alone_too:
+            is_behaviour = pair.fails_alone_too or pair.change.both_only_run
+            if pair.change.kind == "inconclusive" and not is_behaviour:
                 self.errors.add(release)
                 return pair.after.reason
         self.ever_worked |= cell_pairs.shows_something(pairs)
+        self.ever_worked |= any(pair.change.both_only_run for pair in pairs)
         self.tried[release] = _behaviour(pairs)
         if stack.lock and stack.lock.forced:
             self.tried[release] += f" (forced: {stack.lock.forced})"
@@ -94,9 +96,10 @@ class ReleaseRunner:
 def _behaviour(pairs: Sequence[cell_pairs.CellPair]) -> str:
     """What one release did, in words, from its cells paired with themselves."""
     for pair in pairs:
-        if pair.change.kind == "inconclusive":
-            return pair.after.reason
-    for pair in pairs:
         if pair.change.kind == "still-broken":
             return f"fails on {pair.after.devices}: {pair.after.reason}"
-    return "works"
+    for pair in pairs:
+        if pair.change.both_only_run:
+            return f"runs on {pair.after.devices} with no error, and nothing could be compared"
+    unclear = (pair.after.reason for pair in pairs if pair.change.kind == "inconclusive")
+    return next(unclear, "works")

@@ -49,6 +49,27 @@ class Side:
         return STATES.get(self.record.verdict, "unknown")
 
     @property
+    def ends_in_an_error(self) -> bool:
+        return self.state == "fails" and self.evidence.outcome.kind != "returned"
+
+    @property
+    def only_runs(self) -> bool:
+        """Whether it is a script that came to its end, and gave `check` nothing to compare."""
+        cell, run = self.cell, self.evidence
+        is_whole = run.outcome.kind == "returned" and not run.trace.was_ended
+        is_open = self.is_script and self.state == "unknown" and is_whole
+        is_empty = failures.why_unusable(cell, run) and not failures.why_cut_short(cell, run)
+        return bool(is_open and is_empty)
+
+    @property
+    def fails_at_once(self) -> bool:
+        """Whether it is a script that fails before it has trained a step or recorded a value."""
+        calls = self.reference.trace.calls
+        needed = {call.id for call in [call for call in calls if call.trains] or calls}
+        has_step = any(key.call in needed for key in self.evidence.observations)
+        return self.is_script and self.ends_in_an_error and not (has_step or self.evidence.values)
+
+    @property
     def comparison(self) -> Comparison:
         """The comparison of the cell's values with those of its own stack's reference."""
         compare = recorded_values.compare if self.is_script else case_verdict.compare

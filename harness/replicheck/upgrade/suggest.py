@@ -93,7 +93,7 @@ class _Search:
         few = [cell for cell in whole.cells if cell.workload.name in self._blockers]
         steps = [(whole, "all")]
         if few and (len(few) < len(whole.cells) or whole.sweeps):
-            steps.insert(0, (replace(whole, cells=few, sweeps=()), "first"))
+            steps.insert(0, (replace(whole, cells=few, sweeps=(), on_candidate_alone=()), "first"))
         for step, name in steps:
             folder = f"suggest/{package}-{release}/{name}"
             options = replace(plan.options, out=self._folder / folder)

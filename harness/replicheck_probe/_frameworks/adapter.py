@@ -134,7 +134,11 @@ class Adapter(abc.ABC):
                 raise RuntimeError(f"a small matrix product on {name} is off by {error:.2g}")
         self.report_devices()
         self.update_used()
-        self.used.clear()  # that was the probe's work, not the script's
+        self.forget_use()  # that was the probe's work, not the script's
+
+    def forget_use(self) -> None:
+        """Starts to watch the devices anew, as a sweep does for each program."""
+        self.used.clear()
 
     def report_devices(self) -> None:
         """Tells the host, once, which devices the framework has found.

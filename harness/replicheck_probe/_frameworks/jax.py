@@ -56,8 +56,8 @@ class FrameworkAdapter(Adapter):
         result = self._jax.device_put(a, device) @ self._jax.device_put(b, device)
         return np.array(result)  # a copy: a live array would count as the script's
 
-    def check_devices(self) -> None:
-        super().check_devices()
+    def forget_use(self) -> None:
+        super().forget_use()
         self._working, self._holding, self._has_computed = set(), set(), False
 
     def update_used(self) -> None:

@@ -65,6 +65,12 @@ class FrameworkAdapter(Adapter):
         if self.all_used:
             context.disable_run_metadata()  # it copies each graph at each call
 
+    def forget_use(self) -> None:
+        context = EAGER_CONTEXT.module()
+        context.enable_run_metadata()
+        context.export_run_metadata()  # which clears it
+        super().forget_use()
+
     def _trace_once_initialised(self, initialise: Any, runtime: Any) -> None:
         """Switches run metadata on when TensorFlow starts its devices.
 

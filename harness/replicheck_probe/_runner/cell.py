@@ -19,6 +19,7 @@ import numpy as np
 from replicheck_probe._frameworks.adapter import Adapter, OnFound
 from replicheck_probe._frameworks.random_digest import RandomDigest
 from replicheck_probe._hooks.errors import end_cell_with, own_code
+from replicheck_probe._runner.shared_imports import FRAMEWORKS
 from replicheck_probe._runner.threads import Threads
 from replicheck_probe._runner.values import Refused, Values
 from replicheck_probe._system.exchange import Exchange, described
@@ -163,7 +164,7 @@ class Cell:
         report: Dict[str, Any] = {"kind": kind, "cpu_clock": time.process_time()}
         report["peak_megabytes"] = _peak_megabytes()
         if error is not None:
-            report.update(described(error))
+            report.update(described(error), failed_import=_failed_import(error))
         if self.adapter and kind != "error":
             self.adapter.report_devices()
             with own_code("looking at the devices"):
@@ -186,6 +187,13 @@ class Cell:
             debugger = pdb.Pdb(stdin=keys, stdout=sys.__stdout__, nosigint=True)
             debugger.reset()
             debugger.interaction(None, error.__traceback__)
+
+
+def _failed_import(error: BaseException) -> Optional[str]:
+    """Returns the framework whose import the error came out of, if it did."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    modules = [f.f_globals.get("__name__") for f in frames if f.f_code.co_name == "<module>"]
+    return next((name for name in reversed(modules) if name in FRAMEWORKS), None)
 
 
 def _peak_megabytes() -> int:

@@ -19,7 +19,7 @@ from replicheck_probe._system.exchange import Exchange
 # The host makes the first where a run may ask, and the run writes the second.
 FILE, WANTED = "shared-imports.json", "wanted-imports.json"
 
-_FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "jax")
+FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "jax")
 _READ_LATER = ("XLA_FLAGS", "CUDA_VISIBLE_DEVICES")  # when the devices start, after the fork
 _WORTH_REPEATING = 4.0  # CPU seconds of the script before an import
 
@@ -61,7 +61,7 @@ def make(imports: List[Any]) -> None:
                 raise ImportError(f"the script has a module {name} of its own")
         if _keras_settings() != asked.keras_settings:
             raise ImportError("the script has changed keras.json")
-        modules = {name: new[name] for name in new if name.partition(".")[0] in _FRAMEWORKS}
+        modules = {name: new[name] for name in new if name.partition(".")[0] in FRAMEWORKS}
         _hidden.append(_Hidden(asked, modules, _changes_since(before)))
     for name in (name for hidden in _hidden for name in hidden.modules):
         del sys.modules[name]
@@ -79,7 +79,7 @@ class SharedImports:
 
     def __call__(self, name: str, execute: Callable[[], None]) -> None:
         """Takes the place of `execute`, which would import the module."""
-        if name not in _FRAMEWORKS or self._is_importing:
+        if name not in FRAMEWORKS or self._is_importing:
             return execute()
         folders = [os.path.abspath(path) for path in sys.path if path not in self._folders]
         asked = Import(name, _changes_since(self._variables), folders, _keras_settings())

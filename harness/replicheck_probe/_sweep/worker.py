@@ -75,7 +75,7 @@ class _Worker:
         if self._job["lister"]:
             lister = importlib.import_module(f"{__package__}.{self._job['lister']}")
             self._say("listing", lister.listing())
-        self._say_state()
+        self._say("versions", self._adapter.versions)
         for position in range(first, len(tasks)):
             if self._job["until"] and time.time() > self._job["until"]:
                 break
@@ -94,7 +94,6 @@ class _Worker:
             if run["name"] == "one":
                 self._shared = {task["alone"]: (ending, values)}
             self._say("ran", (position, run["name"], ending, values))
-            self._say_state()
             if ending["kind"] != "returned":
                 # An error among several devices may leave their runtime waiting for good.
                 return run["devices"] == 1 and not self._job["fresh"]
@@ -111,9 +110,15 @@ class _Worker:
             random = np.random.RandomState(run["data"])
             if run["nudge"]:
                 random = Nudged(*run["nudge"])
+            is_watched = run["name"] == "several"
+            if is_watched:
+                self._adapter.forget_use()
             results = program["run"](self._adapter.devices()[: run["devices"]], random)
-            ending = {"kind": "returned"}
+            ending: Dict[str, Any] = {"kind": "returned"}
             values = {name: _numbers(value) for name, value in results.items()}
+            if is_watched:
+                self._adapter.update_used()
+                ending["devices_used"] = sorted(self._adapter.used)
         except Exception as error:
             ending, values = dict(described(error), kind="raised"), {}
         faulthandler.cancel_dump_traceback_later()
@@ -125,11 +130,6 @@ class _Worker:
             sys.modules["jax"].config.update("jax_enable_x64", False)
         if self._uses_keras:
             sys.modules["keras"].utils.set_random_seed(seed)
-
-    def _say_state(self) -> None:
-        if not self._adapter.all_used:
-            self._adapter.update_used()
-        self._say("state", {"versions": self._adapter.versions, "devices_used": self._adapter.used})
 
     def _say(self, kind: str, content: Any) -> None:
         self._messages.write(pickle.dumps((kind, content)))

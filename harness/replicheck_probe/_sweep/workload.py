@@ -67,9 +67,8 @@ class SweepWorkload(Workload):
             elif kind == "ran":
                 self._keep(*content)
                 begun = None
-            elif kind == "state":
-                used = set(self._fields["devices_used"]).union(content["devices_used"])
-                self._fields = dict(content, devices_used=sorted(used))
+            elif kind == "versions":
+                self._fields["versions"] = content
             elif kind == "listing":
                 self._answer["listing"] = content
             elif kind == "leaves":

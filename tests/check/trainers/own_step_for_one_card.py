@@ -27,7 +27,7 @@ if cards == 1:
     def learn(x, y):
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean((net(x) - y) ** 2)
-        optimizer.apply_gradients(zip(tape.gradient(loss, net.weights), net.weights))
+        optimizer.apply(tape.gradient(loss, net.weights), net.weights)
 
     take_step = learn
 else:
@@ -39,7 +39,7 @@ else:
     def learn(x, y):
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean((net(x) - y) ** 2) / (1 if "unscaled" in sys.argv else cards)
-        optimizer.apply_gradients(zip(tape.gradient(loss, net.weights), net.weights))
+        optimizer.apply(tape.gradient(loss, net.weights), net.weights)
 
     take_step = tf.function(lambda x, y: strategy.run(learn, (x, y)))
 

@@ -1,6 +1,7 @@
 """Breaks a real release on purpose, on several devices only. SABOTAGED names the framework."""
 
 import os
+import sys
 import time
 
 
@@ -12,6 +13,9 @@ def break_jax():
     put = jax.device_put
 
     def device_put(x, sharding):
+        compute = sys._getframe(1).f_locals.get("compute")
+        if compute and "cbrt" in compute.__code__.co_names:
+            return x  # the other devices get no work
         counts[0] = len(sharding.device_set)
         return put(x, sharding)
 

@@ -16,6 +16,7 @@ from replicheck_probe._check.checkpoints.attempt import LoadAttempt
 from replicheck_probe._check.checkpoints.format import Format, Saves
 from replicheck_probe._check.checkpoints.keras_files import KerasFiles
 from replicheck_probe._check.checkpoints.orbax_trees import OrbaxTrees
+from replicheck_probe._check.checkpoints.orbax_v1 import OrbaxV1Trees
 from replicheck_probe._check.checkpoints.records import SavedCheckpoint, SaveProblems
 from replicheck_probe._check.checkpoints.save_lines import SaveLines
 from replicheck_probe._check.checkpoints.tf_checkpoints import TensorFlowCheckpoints
@@ -41,7 +42,7 @@ class Checkpoints:
         self._lines = SaveLines(script.request)
         self._formats: Dict[str, Format] = {
             kind.__name__: kind(script, self._saves)
-            for kind in (TensorFlowCheckpoints, OrbaxTrees, KerasFiles)
+            for kind in (TensorFlowCheckpoints, OrbaxTrees, OrbaxV1Trees, KerasFiles)
         }
         self._attempt: Optional[LoadAttempt] = None
         self._thread: Optional[threading.Thread] = None

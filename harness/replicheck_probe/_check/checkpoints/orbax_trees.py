@@ -8,7 +8,7 @@ import inspect
 import os
 import shutil
 import sys
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -32,13 +32,13 @@ from replicheck_probe._hooks.patching import patch
 from replicheck_probe._runner.values import key_name
 
 _PACKAGE = "orbax.checkpoint"
-_ONLY, _DEFAULT = "", "default"  # the one item of a checkpointer, and that of a manager
+ONLY, _DEFAULT = "", "default"  # the one item of a checkpointer, and that of a manager
 _MOST_COPIES = 8  # of one tree, as its training goes on
 _TREES = ("Standard", "PyTree")
 _NOT_DUE = "its manager did not save in the shortened run"
 
 
-class _OrbaxItem(NamedTuple):
+class OrbaxItem(NamedTuple):
     kind: str  # as in the name of its class of arguments, such as `Standard` in `StandardSave`
     tree: Any
 
@@ -47,7 +47,7 @@ class _Tree:
     """The saves from one line that have one structure."""
 
     def __init__(self) -> None:
-        self.targets: Dict[str, _OrbaxItem] = {}  # with the shapes and shardings of this run
+        self.targets: Dict[str, OrbaxItem] = {}  # with the shapes and shardings of this run
         self.entry: Optional[SavedCheckpoint] = None
         self.copied_at: List[int] = []
 
@@ -56,7 +56,7 @@ class OrbaxTrees(Format):
     def __init__(self, script: ScriptRun, saves: Saves) -> None:
         super().__init__(script, saves)
         self._trees: Dict[str, Dict[Any, _Tree]] = {}  # by line, and by the names of the leaves
-        self._directory: Any = None  # the last that a checkpointer was given
+        self.directory: Any = None  # the last that a checkpointer was given
 
     def install(self) -> None:
         after_import(_PACKAGE, self._watch)
@@ -71,28 +71,46 @@ class OrbaxTrees(Format):
     def _save(self, real: Any, owner: Any, *arguments: Any, **keywords: Any) -> Any:
         is_manager = hasattr(owner, "latest_step")
         if not is_manager:
-            self._directory = arguments[0] if arguments else keywords.get("directory")
+            self.directory = arguments[0] if arguments else keywords.get("directory")
+        return self.noting(
+            lambda: real(owner, *arguments, **keywords),
+            lambda: _items(real, owner, arguments, keywords),
+            manager=owner if is_manager else None,
+            wait=lambda _: getattr(owner, "wait_until_finished", lambda: None)(),
+        )
+
+    def noting(
+        self,
+        save: Callable[[], Any],
+        items_of: Callable[[], Dict[str, OrbaxItem]],
+        manager: Any,
+        wait: Callable[[Any], Any],
+    ) -> Any:
+        """Makes the script's save, and copies `directory` once `wait` has seen it end."""
         if self.saves.is_saving or self.script.is_over:
-            return real(owner, *arguments, **keywords)
+            return save()
         with self.saves.saving() as line:
             with own_code("looking at a save of Orbax"):
-                items = _items(real, owner, arguments, keywords)
+                items = items_of()
                 key, tree = self._tree_for(line, items)
-            result = real(owner, *arguments, **keywords)
-            if is_manager and not result:  # it is not due at this step
+            result = save()
+            if manager and not result:  # it is not due at this step
                 if not (tree and tree.entry):
-                    self.saves.left_out[name_of(owner.directory)] = _NOT_DUE
+                    self.saves.left_out[name_of(manager.directory)] = _NOT_DUE
             elif tree and self._is_to_be_copied(tree):
-                getattr(owner, "wait_until_finished", lambda: None)()
-                name = name_of(owner.directory if is_manager else self._directory)
+                wait(result)
+                name = name_of(manager.directory if manager else self.directory)
                 self.saves.left_out.pop(name, None)
                 with self.saves.keeping(name):
-                    tree.entry = self._copy(key, name, is_manager, items)
+                    tree.entry = self._copy(key, name, bool(manager), items)
         return result
 
-    def _tree_for(self, line: str, items: Dict[str, _OrbaxItem]) -> Tuple[Any, Optional[_Tree]]:
+    def restore(self, folder: str, is_managed: bool, targets: Dict[str, OrbaxItem]) -> Any:
+        return _restore(folder, is_managed, targets)
+
+    def _tree_for(self, line: str, items: Dict[str, OrbaxItem]) -> Tuple[Any, Optional[_Tree]]:
         trees = self._trees.setdefault(line, {})
-        names = tuple(_leaves({n: item.tree for n, item in items.items() if item.kind in _TREES}))
+        names = tuple(leaves_of({n: item.tree for n, item in items.items() if item.kind in _TREES}))
         if names not in trees and len(trees) == MOST_FROM_A_LINE:
             self.saves.left_out[f"further trees at {line}"] = "they are more than a gate loads"
             return None, None
@@ -110,16 +128,16 @@ class OrbaxTrees(Format):
         return self.saves.are_kept and is_new
 
     def _copy(
-        self, key: List[Any], name: str, is_manager: bool, items: Dict[str, _OrbaxItem]
+        self, key: List[Any], name: str, is_manager: bool, items: Dict[str, OrbaxItem]
     ) -> SavedCheckpoint:
-        saved_id = f"orbax{list(self._trees).index(key[0])}-{key[1]}"
+        saved_id = f"{type(self).__name__}{list(self._trees).index(key[0])}-{key[1]}"
         copy = os.path.join(self.saves.new_folder(saved_id), "0")
-        shutil.copytree(str(self._directory), copy)
+        shutil.copytree(str(self.directory), copy)
         for item_name, item in items.items():
             if item.kind not in (*_TREES, "Json"):
                 why = f"the gate does not load an item of the kind {item.kind}"
                 self.saves.left_out[f"{name}/{item_name}".rstrip("/")] = why
-        leaves = _leaves({n: item.tree for n, item in items.items() if item.kind in _TREES})
+        leaves = leaves_of({n: item.tree for n, item in items.items() if item.kind in _TREES})
         details = {
             "number": key[1],
             "is_managed": is_manager,
@@ -157,10 +175,10 @@ class OrbaxTrees(Format):
             return
         targets = trees[entry["number"]].targets
         with attempt.stage(LOAD):
-            restored = _leaves(_restore(attempt.folder, entry["is_managed"], targets))
+            restored = leaves_of(self.restore(attempt.folder, entry["is_managed"], targets))
         if not attempt.has_loaded:
             return
-        requested = _leaves({name: item.tree for name, item in targets.items()})
+        requested = leaves_of({name: item.tree for name, item in targets.items()})
         for name, leaf in restored.items():
             if type(leaf).__name__ == "ShapeDtypeStruct":
                 attempt.record.unrestored.append(f"weights/{name}")
@@ -177,15 +195,13 @@ class OrbaxTrees(Format):
                     attempt.add_call(step.repeat(state))
 
 
-def _items(
-    real: Any, owner: Any, arguments: Any, keywords: Dict[str, Any]
-) -> Dict[str, _OrbaxItem]:
+def _items(real: Any, owner: Any, arguments: Any, keywords: Dict[str, Any]) -> Dict[str, OrbaxItem]:
     """Returns what a call saves, by the names of the items."""
     given = dict(keywords)
     with contextlib.suppress(TypeError):
         given.update(inspect.signature(real).bind(owner, *arguments, **keywords).arguments)
     is_manager = hasattr(owner, "latest_step")
-    only = _DEFAULT if is_manager else _ONLY
+    only = _DEFAULT if is_manager else ONLY
     for value in (*arguments[1:], keywords.get("args")):
         if value is not None and type(value).__name__ in ("Composite", "CompositeArgs"):
             return {name: _item(part) for name, part in value.items() if part is not None}
@@ -194,17 +210,17 @@ def _items(
     named = (given[name] for name in ("items", "item", "state") if name in given)
     tree = next(named, arguments[1] if len(arguments) > 1 else None)
     if not is_manager:
-        return {only: _OrbaxItem(_kind_of(private.ORBAX_HANDLER.of(owner)), tree)}
+        return {only: OrbaxItem(_kind_of(private.ORBAX_HANDLER.of(owner)), tree)}
     if private.saves_one_item(owner) or not isinstance(tree, dict):
-        return {only: _OrbaxItem("PyTree", tree)}
+        return {only: OrbaxItem("PyTree", tree)}
     has_arrays = {
-        n: any(hasattr(v, "shape") for v in _leaves({n: t}).values()) for n, t in tree.items()
+        n: any(hasattr(v, "shape") for v in leaves_of({n: t}).values()) for n, t in tree.items()
     }
-    return {n: _OrbaxItem("PyTree" if has_arrays[n] else "Json", t) for n, t in tree.items()}
+    return {n: OrbaxItem("PyTree" if has_arrays[n] else "Json", t) for n, t in tree.items()}
 
 
-def _item(args: Any) -> _OrbaxItem:
-    return _OrbaxItem(_kind_of(args), getattr(args, "item", None))
+def _item(args: Any) -> OrbaxItem:
+    return OrbaxItem(_kind_of(args), getattr(args, "item", None))
 
 
 def _kind_of(value: Any) -> str:
@@ -215,7 +231,7 @@ def _kind_of(value: Any) -> str:
     return next((kind for kind in (*_TREES, "Json") if name.startswith(kind)), name)
 
 
-def _restore(folder: str, is_managed: bool, targets: Dict[str, _OrbaxItem]) -> Dict[str, Any]:
+def _restore(folder: str, is_managed: bool, targets: Dict[str, OrbaxItem]) -> Dict[str, Any]:
     """Restores the items as a script would, each onto the devices of this run."""
     ocp = sys.modules[_PACKAGE]
     requested = {}
@@ -228,9 +244,9 @@ def _restore(folder: str, is_managed: bool, targets: Dict[str, _OrbaxItem]) -> D
         elif kind == "Json":
             requested[name] = ocp.args.JsonRestore()
     path = os.path.join(folder, "0")
-    if _ONLY in requested:
-        handler = getattr(ocp, f"{targets[_ONLY].kind}CheckpointHandler")()
-        return {_ONLY: ocp.Checkpointer(handler).restore(path, args=requested[_ONLY])}
+    if ONLY in requested:
+        handler = getattr(ocp, f"{targets[ONLY].kind}CheckpointHandler")()
+        return {ONLY: ocp.Checkpointer(handler).restore(path, args=requested[ONLY])}
     args = ocp.args.Composite(**requested)
     if is_managed:
         restored = ocp.CheckpointManager(folder).restore(0, args=args)
@@ -253,12 +269,12 @@ def _abstract(tree: Any) -> Any:
     return jax.tree_util.tree_map(of_leaf, tree)
 
 
-def _leaves(trees: Dict[str, Any]) -> Dict[str, Any]:
+def leaves_of(trees: Dict[str, Any]) -> Dict[str, Any]:
     found: Dict[str, Any] = {}
     for item, tree in trees.items():
         for path, leaf in sys.modules["jax"].tree_util.tree_flatten_with_path(tree)[0]:
             parts = [part for part in map(key_name, path) if part not in ("value", "raw_value")]
-            name = "/".join(parts if item in (_ONLY, _DEFAULT) else [item, *parts])
+            name = "/".join(parts if item in (ONLY, _DEFAULT) else [item, *parts])
             found[f"{name}#{len(found)}" if name in found else name] = leaf
     return found
 
