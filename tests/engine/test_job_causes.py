@@ -108,6 +108,7 @@ FAULTS = [
     ("dropped-rows", replace(RANDOM, held_out=lambda host: ROWS + np.arange(HELD_OUT // host.devices * host.devices))),
     ("dropped-rows", replace(GROWING, epochs=lambda host: 40 // host.devices, rows=lambda host, start, size: np.arange(start, start + size) % (ROWS // host.devices))),
     ("dropped-rows", replace(GROWING, epochs=lambda host: 8 // host.devices)),
+    ("dropped-rows", Job(held_out=lambda host: 8 * host.devices + np.arange(8 // host.devices))),
     ("extra-rows", Job(mask=lambda host, real, padded: np.ones(padded))),
     ("extra-rows", replace(GROWING, mask=lambda host, real, padded: np.ones(padded))),
     ("extra-rows", Job(held_out=lambda host: ROWS + np.arange(HELD_OUT + -HELD_OUT % host.devices) % HELD_OUT)),
@@ -166,6 +167,7 @@ CORRECT = {
     "weights with no seed": Job(weights=lambda host: host.unseeded.normal(size=6 * host.devices)[-6:].astype("float32")),
     "another order": Job(rows=lambda host, start, size: np.random.default_rng(host.devices).permutation(ROWS)[start : start + size]),
     "more held-out rows on more devices": replace(GROWING, held_out=lambda host: ROWS + np.arange(4 * host.devices)),
+    "other held-out rows, nearly as many": replace(GROWING, held_out=lambda host: 8 * host.devices + np.arange(16 - host.devices // 2)),
     "an assertion that skipping trips": replace(GROWING, score=wants_a_trained_model),
 }  # fmt: skip
 

@@ -7,6 +7,8 @@ strategy = tf.distribute.MirroredStrategy()
 with strategy.scope():
     w = tf.Variable(tf.ones([3]))
 totals = []
+with strategy.scope():  # TensorFlow cannot read this one outside a replica
+    seen = tf.Variable(0.0, False, synchronization=tf.VariableSynchronization.ON_READ)
 
 
 def accumulate(x):
@@ -20,6 +22,7 @@ def accumulate(x):
             tf.Variable(tf.zeros([3]), False, synchronization=on_read, aggregation=summed)
         )
     totals[0].assign_add(gradient)
+    seen.assign_add(loss)
 
 
 step = tf.function(lambda x: strategy.run(accumulate, (x,)))

@@ -43,6 +43,8 @@ def slots_of(optimizers: Named) -> Named:
 def read(variable: Any) -> Any:
     """Returns its value as Keras would report it. The array must not be written to."""
     stored = in_backend(variable)
+    if _is_each_replicas_own(stored):
+        return np.sum([_as_array(copy.value()) for copy in _copies(stored)], 0)
     if hasattr(stored, "read_value"):
         stored = stored.read_value() if _is_aggregated(stored) else _copies(stored)[0].value()
     return _as_array(stored)
@@ -50,7 +52,11 @@ def read(variable: Any) -> Any:
 
 def assign(variable: Any, value: Any) -> None:
     dtype = getattr(variable.dtype, "as_numpy_dtype", None)
-    variable.assign(value.astype(dtype, copy=False) if dtype else value)
+    stored = in_backend(variable)
+    targets = _copies(stored) if _is_each_replicas_own(stored) else [variable]
+    share = value / len(targets) if targets[1:] else value
+    for target in targets:
+        target.assign(share.astype(dtype, copy=False) if dtype else share)
 
 
 def read_first_and_last(variable: Any) -> List[Any]:
@@ -68,9 +74,18 @@ def read_mean(variable: Any) -> Any:
 
 def in_backend(variable: Any) -> Any:
     """Returns the TensorFlow variable or the JAX array that a Keras 3 variable wraps."""
-    # Asking a mirrored variable for an attribute that it lacks enters its strategy.
-    is_of_keras = hasattr(type(variable), "path") or "path" in getattr(variable, "__dict__", ())
-    return variable.value if is_of_keras else variable
+    return variable.value if _is_of_keras_3(variable) else variable
+
+
+def _is_of_keras_3(variable: Any) -> bool:
+    """Asking a mirrored variable for an attribute that it lacks would read it."""
+    return hasattr(type(variable), "path") or "path" in getattr(variable, "__dict__", ())
+
+
+def _is_each_replicas_own(stored: Any) -> bool:
+    """Whether TensorFlow cannot combine its copies. They are taken for parts of a running total."""
+    is_spread = hasattr(type(stored), "values") and hasattr(type(stored), "read_value")
+    return is_spread and _is_aggregated(stored) and stored.aggregation.name == "NONE"
 
 
 def _copies(stored: Any) -> Any:
@@ -89,7 +104,7 @@ def _as_array(tensor: Any) -> Any:
 
 
 def name_of(variable: Any) -> str:
-    return re.sub(r":\d+$", "", getattr(variable, "path", None) or variable.name)
+    return re.sub(r":\d+$", "", (_is_of_keras_3(variable) and variable.path) or variable.name)
 
 
 def by_name(pairs: Iterable[Tuple[str, Any]]) -> Named:

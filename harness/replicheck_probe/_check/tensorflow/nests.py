@@ -77,7 +77,7 @@ def dense(leaf: Any) -> Any:
 
 
 def joined(nest: Any) -> Any:
-    """Joins the replicas' parts of each distributed value."""
+    """Joins the replicas' parts of each distributed value, padded with zeros to the longest."""
 
     def of_leaf(leaf: Any) -> Any:
         tf: Any = sys.modules.get("tensorflow")
@@ -85,7 +85,15 @@ def joined(nest: Any) -> Any:
             return leaf
         parts = [part for part in leaf.values if row_count(part)] or [leaf.values[0]]
         if _is_tf(parts[0], "SparseTensor"):
-            return tf.sparse.concat(0, parts)
+            return tf.sparse.concat(0, parts, expand_nonconcat_dims=True)
+        if isinstance(parts[0], tf.Tensor):
+            gaps = np.max([part.shape for part in parts], 0) - [part.shape for part in parts]
+            gaps[:, 0] = 0
+            blank = tf.zeros([], parts[0].dtype)
+            parts = [
+                tf.pad(part, [[0, gap] for gap in own], constant_values=blank) if any(own) else part
+                for part, own in zip(parts, gaps)
+            ]
         return tf.concat(parts, 0)
 
     return map_leaves(of_leaf, nest)

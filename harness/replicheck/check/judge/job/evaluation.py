@@ -9,6 +9,8 @@ from replicheck.check.judge.job.timeline import BLANK, EvalCall, Timeline, rows_
 from replicheck.model.finding import Cause
 from replicheck.model.trace import RealFunction
 
+_CLEARLY_FEWER = 0.2  # of the rows, where only their number can be compared
+
 
 @dataclass(frozen=True)
 class RowChanges:
@@ -34,9 +36,13 @@ def changes(own: Sequence[EvalCall], other: Sequence[EvalCall]) -> RowChanges:
         return RowChanges(are_others=True)
     seen, expected = Counter(rows[0].tolist()), Counter(rows[1].tolist())
     padded = seen.pop(BLANK, 0) - expected.pop(BLANK, 0)
+    if not seen.keys() <= expected.keys():  # as when each batch is padded to its longest row
+        fewer = expected.total() - seen.total()
+        lost = fewer if fewer >= _CLEARLY_FEWER * expected.total() else 0
+        return RowChanges(expected.total(), lost, are_others=True)
     lost = sum(count for row, count in expected.items() if row not in seen)
     repeated = sum(abs(count - expected[row]) for row, count in seen.items())
-    return RowChanges(expected.total(), lost, repeated, padded, not seen.keys() <= expected.keys())
+    return RowChanges(expected.total(), lost, repeated, padded)
 
 
 def compare(pair: Pair, concluded: JobConclusions) -> None:
@@ -45,7 +51,7 @@ def compare(pair: Pair, concluded: JobConclusions) -> None:
     found = [(own[key], changes(own[key], other[key])) for key in own if key in other]
     for calls, rows in found:
         function = calls[0].function
-        if rows.dropped and not rows.are_others:
+        if rows.dropped:
             text = f"{function.title} never gets {rows.dropped} of the {rows.expected} rows that "
             text += f"it has {pair.there}" + f", and gets {rows.extra}" * bool(rows.repeated)
             more = {"ratio": 1 - rows.dropped / rows.expected, "phase": "evaluation"}

@@ -68,14 +68,6 @@ class StrategyCall:
 
         return self.strategy.experimental_distribute_values_from_function(part)
 
-    def joined(self, value: Any) -> Any:
-        parts = [part for part in self.parts(value) if nests.row_count(part)]
-        if len({tuple(part.shape[1:]) for part in parts}) > 1:
-            raise Unsupported(
-                "its replicas get batches of different shapes, which one device cannot"
-            )
-        return nests.joined(value)
-
     def with_leaves(self, leaves: List[Any]) -> Any:
         return (self._run if self._around is None else self._as_function())(*leaves)
 

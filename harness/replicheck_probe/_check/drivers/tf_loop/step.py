@@ -55,7 +55,10 @@ class TensorFlowStep(LoopStep[StrategyCall]):
             part = arguments.parts(leaf)[0]
             is_spread = isinstance(leaf, tf.distribute.DistributedValues)
             is_batch = bool(part.shape.rank) and (is_spread or self.script.devices == 1)
-            value = arguments.joined(leaf) if is_batch else None if is_spread else leaf
+            value = nests.joined(leaf) if is_batch else None if is_spread else leaf
+            parts = filter(nests.row_count, arguments.parts(leaf) if is_batch else ())
+            if len({tuple(part.shape[1:]) for part in parts}) > 1:
+                self.script.trace.adjusted.add("the replicas' batches: padded to one length")
             entries.append([is_batch, nests.encode(value, self.script.shared)])
         return entries
 
@@ -68,7 +71,7 @@ class TensorFlowStep(LoopStep[StrategyCall]):
             size = nests.row_count([value for is_batch, value in values if is_batch])
             if number == 0:
                 own = (leaf for leaf, (is_batch, _) in zip(arguments.leaves, values) if is_batch)
-                self._own_size = nests.row_count(list(map(arguments.joined, own)))
+                self._own_size = nests.row_count(list(map(nests.joined, own)))
             self._loaded = (arguments, values)
             has_arrays = any(arguments.parts(leaf)[0].shape.rank for leaf in arguments.leaves)
             self.call.has_unsplit_batch = has_arrays and not any(flag for flag, _ in values)
@@ -114,7 +117,7 @@ class TensorFlowStep(LoopStep[StrategyCall]):
                     counter.assign(old)
             for variable in changing():
                 if id(variable) in before and has_changed(variable):
-                    variable.assign(before[id(variable)])
+                    variables.assign(variable, before[id(variable)])
 
     def run(self, experiment: Experiment, batches: List[Batch], observer: Observer) -> Any:
         (batch,), watched = batches, self._watched
