@@ -34,6 +34,7 @@ def check_trainer(project, command, stack, *flags):
         ("accumulator_made_in_the_step", "current"),
         ("own_step_for_one_card", "current"),
         ("each_replica_pads_its_own", "current"),
+        ("second_step_has_the_optimizer", KERAS_2),
         ("saves_after_first_step", KERAS_2),
         ("xla_compiled_update", KERAS_2),
         ("output_class fixed", KERAS_2),
@@ -341,4 +342,18 @@ sys.modules.update(missing=Missing(), lazy=Lazy("lazy"))
 @slow
 def test_a_lazy_module_is_left_alone(project):
     result = check(project, LAZY_MODULES + WRONG_LOG.replace("psum", "pmean"), "--stack", "jax")
+    assert result.code == 0, result.stdout
+
+
+ENERGIES = """
+def energies(w, x):
+    slopes = jax.vmap(jax.grad(lambda row: jnp.sin(row @ w)))(x)
+    return jnp.square(slopes).sum(1)
+jax.pmap(energies)(w, np.random.default_rng(1).normal(size=[n, 6 // n, 3]).astype("float32"))
+"""
+
+
+@slow
+def test_a_result_for_each_row_is_no_gradient_though_a_weight_has_its_shape(project):
+    result = check(project, WRONG_LOG.replace("psum", "pmean") + ENERGIES, "--stack", "jax")
     assert result.code == 0, result.stdout

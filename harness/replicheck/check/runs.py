@@ -242,6 +242,8 @@ class _ScriptRuns:
         if due and not why:
             self._job.start([*(cell.devices for cell in due), 1])
             judgements |= {cell.id: self._job.add_to(cell, steps[cell.id]) for cell in due}
+            if all(judgements[cell.id].verdict == "passed" for cell in several):
+                judgements = {key: job_verdict.settled(own) for key, own in judgements.items()}
         return judgements
 
     def _judge_job_alone(self, why: str, steps: Mapping[str, Evidence]) -> Iterator[CellRecord]:

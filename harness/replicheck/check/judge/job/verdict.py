@@ -81,6 +81,13 @@ def with_job(steps: Judgement, job: JobComparison, strict: bool) -> Judgement:
     return Judgement("error", reasons[0], result) if reasons else replace(steps, result=result)
 
 
+def settled(judgement: Judgement) -> Judgement:
+    """Passes a run on one device whose steps were left to the job, once that has agreed."""
+    if judgement.result and judgement.result.awaits == "job":
+        return Judgement("passed", "is the run that the others are compared with")
+    return judgement
+
+
 def of_job_alone(job: JobComparison, why: str, needs_results: bool, strict: bool) -> Judgement:
     """The verdict where no step was checked. `why` is what the script did instead."""
     steps = Judgement("passed", f"agrees with the job {job.real.there}, as it is written")

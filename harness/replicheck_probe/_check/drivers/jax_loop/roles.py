@@ -57,9 +57,15 @@ class Roles:
         """Whether its gradient is for weights. One for an input, as in a Laplacian, is not."""
         inputs, outputs = self.program.inputs, self.program.outputs
         weights = {node.shape for i, node in enumerate(inputs) if i not in self.batch}
+        batches = [inputs[index].shape for index in self.batch]
+
+        def is_like_a_weight(node: Node) -> bool:
+            is_by_row = any(shape[: len(node.shape)] == node.shape for shape in batches)
+            has_its_shape = not weights.isdisjoint([node.shape, node.shape[1:]])
+            return unwrapped(node).size > 1 and has_its_shape and not is_by_row
+
         return any(
-            self.kind(index) in (Kind.UPDATE, Kind.SLOTS, Kind.GRADIENT)
-            or (unwrapped(node).size > 1 and not weights.isdisjoint([node.shape, node.shape[1:]]))
+            self.kind(index) in (Kind.UPDATE, Kind.SLOTS, Kind.GRADIENT) or is_like_a_weight(node)
             for index, node in enumerate(outputs)
             if node in self.after_gradient
         )

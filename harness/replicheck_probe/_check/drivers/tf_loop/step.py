@@ -224,6 +224,8 @@ class TensorFlowStep(LoopStep[StrategyCall]):
         reading[Kind.LOGS].update(readers.read_values({n: m.result() for n, m in metrics.items()}))
         watched = self._watched
         changes = watched.read_training() if self.call.trains else readers.read_state(watched.state)
+        if not any(part.any() for part in changes.get(Kind.GRADIENT, {}).values()):
+            changes.pop(Kind.SLOTS, None)  # another step has made those, in some runs only later
         reading[Kind.REPLICA_MEAN].update(changes[Kind.REPLICA_MEAN])
         return {**changes, **reading}
 
