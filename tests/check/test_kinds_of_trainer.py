@@ -357,3 +357,19 @@ jax.pmap(energies)(w, np.random.default_rng(1).normal(size=[n, 6 // n, 3]).astyp
 def test_a_result_for_each_row_is_no_gradient_though_a_weight_has_its_shape(project):
     result = check(project, WRONG_LOG.replace("psum", "pmean") + ENERGIES, "--stack", "jax")
     assert result.code == 0, result.stdout
+
+
+@slow
+def test_an_installed_trainer_may_use_jit_compile(project):
+    installed = project.folder / "site-packages"
+    installed.mkdir()
+    (installed / "trainer.py").write_text(
+        (TRAINERS / "xla_compiled_update.py")
+        .read_text()
+        .replace("optimizers.legacy.", "optimizers.")
+    )
+    source = "import sys\nsys.path.append('site-packages')\nimport trainer"
+    result = check(project, source, "--stack", KERAS_2)
+    assert (result.code, "jit_compile inside a step: off" in result.stdout) == (0, True), (
+        result.stdout
+    )

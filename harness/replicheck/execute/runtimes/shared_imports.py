@@ -39,7 +39,8 @@ class SharedImports:
             self._imports[_key(cell)] = (scratch / _WANTED).read_text(encoding="utf-8")
             self._restarts[_key(cell)] += 1
             raise StartAgain
-        if is_forked and not (scratch / "training").exists() and _has_failed(scratch, status):
+        is_shared = is_forked and (scratch / FILE).exists()
+        if is_shared and not (scratch / "training").exists() and _has_failed(scratch, status):
             self.give_up(cell, scratch)
             raise StartAgain
 

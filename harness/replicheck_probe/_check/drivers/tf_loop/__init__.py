@@ -27,6 +27,7 @@ from replicheck_probe._check.tensorflow.random_numbers import watch_draws
 from replicheck_probe._check.trace import TRAIN_STEP, CheckedCall, SourceLine
 from replicheck_probe._hooks.errors import own_code
 from replicheck_probe._hooks.patching import patch
+from replicheck_probe._runner.shared_imports import FRAMEWORKS
 
 _MIRRORED = "mirrored-variables"  # in the shared store: their names at the first step
 
@@ -46,7 +47,7 @@ class TensorFlowLoop(Driver):
         self._holders: Any = weakref.WeakSet()  # the Python functions that call a step
         self._around: List[Any] = []  # those that are running
         self._uncalled: Any = weakref.WeakSet()
-        self._with_xla: Any = weakref.WeakSet()  # the user's, on virtual devices
+        self._with_xla: Any = weakref.WeakSet()  # on virtual devices, but for the frameworks'
         self._is_tracing = False
         self._unwatched: Optional[CheckedCall] = None
         self._last: Optional[TensorFlowStep] = None
@@ -101,9 +102,10 @@ class TensorFlowLoop(Driver):
         real(function, *arguments, **keywords)
         if definition(function.python_function):
             self._uncalled.update([] if self.script.is_internal else [function])
-            has_xla = keywords.get("jit_compile") or keywords.get("experimental_compile")
-            if has_xla and self.script.cell.request["device_kind"] == "cpu":
-                self._with_xla.add(function)
+        has_xla = keywords.get("jit_compile") or keywords.get("experimental_compile")
+        if has_xla and self.script.cell.request["device_kind"] == "cpu":
+            package = str(getattr(function.python_function, "__module__", "")).partition(".")[0]
+            self._with_xla.update([] if package in FRAMEWORKS else [function])
 
     def _note_called(self, function: Any) -> None:
         """A method has one `tf.function` in its class, and another in each instance."""
