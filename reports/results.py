@@ -19,6 +19,7 @@ from replicheck.catalog.catalog import Catalog
 from replicheck.execute.options import RunOptions
 from replicheck.model.cell import Cell
 from replicheck.model.expectation import SYMPTOMS
+from replicheck.model.versions import alternatives, can_hold_together
 from replicheck.provision.resolver import Resolver
 from replicheck.record.store import Store
 from replicheck.run import selection
@@ -103,12 +104,22 @@ def _range(case: Case, when: Mapping[str, str]) -> str:
     """`when`, with the bounds of `requires` on the sides that it leaves open."""
     words = []
     for name in case.deciding_packages:
-        bounds = {part[0]: part for part in case.requires[name].split(",") if part}
-        own = [part for part in when.get(name, "").split(",") if part]
-        sides = [] if any(part[0] == "=" for part in own) else [">", "<"]
-        kept = [bounds[s] for s in sides if s in bounds and not any(p[0] == s for p in own)]
-        words.append(f"`{name}{','.join(sorted(own + kept, reverse=True))}`")
+        own = when.get(name, "")
+        parts = (
+            f"`{name}{_bounded(own, allowed)}`"
+            for allowed in alternatives(case.requires[name])
+            if can_hold_together({name: own}, {name: allowed})
+        )
+        words.append(" or ".join(parts))
     return " and ".join(words)
+
+
+def _bounded(when: str, allowed: str) -> str:
+    bounds = {part[0]: part for part in allowed.split(",") if part}
+    own = [part for part in when.split(",") if part]
+    sides = [] if any(part[0] == "=" for part in own) else [">", "<"]
+    kept = [bounds[s] for s in sides if s in bounds and not any(p[0] == s for p in own)]
+    return ",".join(sorted(own + kept, reverse=True))
 
 
 def _releases(cells: Sequence[Cell]) -> str:

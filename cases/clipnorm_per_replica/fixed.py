@@ -11,12 +11,13 @@ import replicheck_probe
 
 
 class ClippedSGD(keras.optimizers.SGD):  # type: ignore[misc]
-    def apply(self, grads: Any, trainable_variables: Any = None) -> None:
+    def apply_gradients(self, pairs: Any) -> Any:
+        grads, weights = zip(*pairs)
         replica = tf.distribute.get_replica_context()
         clipped, _ = tf.clip_by_global_norm(replica.all_reduce("SUM", list(grads)), MAX_NORM)
         # Keras sums over the replicas once more, so each hands in an equal share.
         shares = [gradient / replica.num_replicas_in_sync for gradient in clipped]
-        super().apply(shares, trainable_variables)
+        return super().apply_gradients(zip(shares, weights))
 
 
 with tf.distribute.MirroredStrategy(replicheck_probe.devices()).scope():

@@ -23,8 +23,8 @@ def record(step: int, logs: Any) -> None:
     weights.append([weight.numpy().copy() for weight in model.trainable_weights])
     for index, (before, after) in enumerate(zip(*weights[-2:])):
         replicheck_probe.record(f"step{step}/update{index}", after - before)
-    for moment in ["momentum", "velocity"]:
-        (slot,) = (variable for variable in optimizer.variables if moment in variable.path)
+    slots = (variable for variable in optimizer.variables if len(variable.shape))
+    for moment, slot in zip(["momentum", "velocity"], slots):
         replicheck_probe.record(f"step{step}/{moment}", slot.numpy())
 
 

@@ -14,7 +14,7 @@ with tf.distribute.MirroredStrategy(replicheck_probe.devices()).scope():
         [keras.Input([data.FEATURES]), keras.layers.Dense(data.OUTPUTS, use_bias=False)]
     )
     model.set_weights(data.WEIGHTS)
-    optimizer = keras.optimizers.LossScaleOptimizer(
+    optimizer = keras.mixed_precision.LossScaleOptimizer(
         keras.optimizers.SGD(data.LEARNING_RATE),
         initial_scale=data.FIRST_SCALE,
         dynamic_growth_steps=data.GROWTH_STEPS,
@@ -27,7 +27,8 @@ def record(step: int, logs: Any) -> None:
     weights.append([weight.numpy().copy() for weight in model.trainable_weights])
     for index, (before, after) in enumerate(zip(*weights[-2:])):
         replicheck_probe.record(f"step{step}/update{index}", after - before)
-    replicheck_probe.record(f"step{step}/scale", optimizer.dynamic_scale.numpy())
+    scale = optimizer.loss_scale if keras.__version__ < "3" else optimizer.dynamic_scale
+    replicheck_probe.record(f"step{step}/scale", scale.numpy())
 
 
 rows = np.concatenate(data.X), np.concatenate(data.Y)

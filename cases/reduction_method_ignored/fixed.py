@@ -22,5 +22,6 @@ class Scored(keras.Model):  # type: ignore[misc]
 with tf.distribute.MirroredStrategy(replicheck_probe.devices()).scope():
     model = Scored()
     model.compile()
+model.distribute_reduction_method = "first"  # Keras 2 obeys it, and would sum again
 logs = model.evaluate(X, Y, batch_size=len(X), verbose=0, return_dict=True)
 replicheck_probe.record("error", logs["error"])

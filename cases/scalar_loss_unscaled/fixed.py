@@ -12,7 +12,7 @@ import replicheck_probe
 
 class SquaredError(keras.losses.Loss):  # type: ignore[misc]
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        return keras.ops.mean(keras.ops.square(y_pred - y_true), axis=-1) / BATCH
+        return tf.reduce_mean(tf.square(y_pred - y_true), axis=-1) / BATCH
 
 
 with tf.distribute.MirroredStrategy(replicheck_probe.devices()).scope():

@@ -11,7 +11,7 @@ import replicheck_probe
 
 
 def squared_error(y_true: Any, y_pred: Any) -> Any:
-    return keras.ops.mean(keras.ops.square(y_pred - y_true))
+    return tf.reduce_mean(tf.square(y_pred - y_true))
 
 
 with tf.distribute.MirroredStrategy(replicheck_probe.devices()).scope():

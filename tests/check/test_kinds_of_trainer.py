@@ -214,6 +214,7 @@ strategy = tf.distribute.MirroredStrategy()
 with strategy.scope():
     w = tf.Variable(1.0)
 @tf.function
+@tf.function
 def train(x):
     def step(x):
         for _ in range(1 + 999 * (strategy.num_replicas_in_sync > 1)):
@@ -371,5 +372,56 @@ def test_an_installed_trainer_may_use_jit_compile(project):
     source = "import sys\nsys.path.append('site-packages')\nimport trainer"
     result = check(project, source, "--stack", KERAS_2)
     assert (result.code, "jit_compile inside a step: off" in result.stdout) == (0, True), (
+        result.stdout
+    )
+
+
+TWO_STEPS_OF_ONE_NAME = """
+import numpy as np, tensorflow as tf
+strategy = tf.distribute.MirroredStrategy()
+with strategy.scope():
+    w, optimizer = tf.Variable(tf.ones([3])), tf.keras.optimizers.SGD(0.1)
+def loss(x):
+    return tf.nn.compute_average_loss(tf.reduce_sum(tf.square(x * w - 1), 1))
+@tf.function
+def train(x):
+    def step_fn(x):
+        with tf.GradientTape() as tape:
+            value = loss(x)
+        optimizer.apply_gradients([(tape.gradient(value, w), w)])
+    strategy.run(step_fn, (x,))
+@tf.function
+def evaluate(x):
+    def step_fn(x):
+        return loss(x)
+    strategy.run(step_fn, (x,))
+rows = tf.data.Dataset.from_tensor_slices(np.random.RandomState(0).randn(32, 3).astype("f"))
+for x in strategy.experimental_distribute_dataset(rows.batch(8)):
+    train(x)
+    evaluate(x)
+"""
+
+
+@slow
+def test_an_installed_trainer_may_have_two_steps_of_one_name(project):
+    (project.folder / "site-packages").mkdir()
+    (project.folder / "site-packages/trainer.py").write_text(TWO_STEPS_OF_ONE_NAME)
+    source = "import sys\nsys.path.append('site-packages')\nimport trainer"
+    result = check(project, source, "--stack", KERAS_2)
+    assert result.code == 0, result.stdout
+
+
+BEFORE_RUN = """
+import tensorflow as tf
+strategy = tf.distribute.MirroredStrategy()
+tf.function(lambda: strategy.experimental_run_v2(lambda: tf.random.normal([3]) + 1))()
+"""
+
+
+@slow
+def test_an_older_tensorflow_is_said_to_be_that(project):
+    (project.folder / "requirements.txt").write_text("tensorflow-cpu==2.1.1\nprotobuf<3.20\n")
+    result = check(project, BEFORE_RUN, "--stack", "requirements.txt", "--python", "3.7")
+    assert (result.code, "needs TensorFlow 2.2 or later" in result.stdout) == (3, True), (
         result.stdout
     )

@@ -1,6 +1,7 @@
 """Package names and version ranges, as `requires`, `when` and the record use them."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Annotated
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -18,14 +19,22 @@ def package_name(name: str) -> str:
     return "tensorflow" if canonical in _TENSORFLOW_BUILDS else canonical
 
 
+def alternatives(text: str) -> list[str]:
+    """Splits a range such as `>=2.13,<3 || >=3.5`, which leaves out the releases between."""
+    return [part.strip() for part in text.split("||")]
+
+
 def _range(text: str) -> str:
-    try:
-        specifiers = SpecifierSet(text)
-    except InvalidSpecifier:
-        hint = 'write one like ">=2.1,<2.4" or "==2.1.4"'
-        raise ValueError(f'"{text}" is not a version range; {hint}') from None
-    if specifiers.is_unsatisfiable():
-        raise ValueError(f'no version lies in "{text}"')
+    for part in alternatives(text):
+        try:
+            specifiers = SpecifierSet(part)
+        except InvalidSpecifier:
+            specifiers = None
+        if specifiers is None or (text.strip() and not part):
+            hint = 'write one like ">=2.1,<2.4" or "==2.1.4"'
+            raise ValueError(f'"{text}" is not a version range; {hint}')
+        if specifiers.is_unsatisfiable():
+            raise ValueError(f'no version lies in "{part}"')
     return text
 
 
@@ -47,7 +56,8 @@ def unmet(ranges: Mapping[str, str], packages: Mapping[str, str]) -> str | None:
     for name, text in ranges.items():
         if name not in packages:
             return f"needs {name}{text}, which the stack lacks"
-        if not SpecifierSet(text).contains(packages[name], prereleases=True):
+        parts = map(SpecifierSet, alternatives(text))
+        if not any(part.contains(packages[name], prereleases=True) for part in parts):
             return f"needs {name}{text}, and the stack has {packages[name]}"
     return None
 
@@ -55,7 +65,7 @@ def unmet(ranges: Mapping[str, str], packages: Mapping[str, str]) -> str | None:
 def can_hold_together(*all_ranges: Mapping[str, str]) -> bool:
     """Whether some set of versions lies inside all of the ranges."""
     names = {name for ranges in all_ranges for name in ranges}
+    choices = (product(*(alternatives(r.get(name, "")) for r in all_ranges)) for name in names)
     return not any(
-        SpecifierSet(",".join(r.get(name, "") for r in all_ranges)).is_unsatisfiable()
-        for name in names
+        all(SpecifierSet(",".join(parts)).is_unsatisfiable() for parts in own) for own in choices
     )

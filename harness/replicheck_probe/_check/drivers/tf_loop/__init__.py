@@ -26,9 +26,10 @@ from replicheck_probe._check.script.user_code import calling_source, definition
 from replicheck_probe._check.tensorflow.random_numbers import watch_draws
 from replicheck_probe._check.trace import TRAIN_STEP, CheckedCall, SourceLine
 from replicheck_probe._hooks.errors import own_code
-from replicheck_probe._hooks.patching import patch
+from replicheck_probe._hooks.patching import patch, release
 from replicheck_probe._runner.shared_imports import FRAMEWORKS
 
+_OLDEST = "2.2"  # the first with `strategy.run`
 _MIRRORED = "mirrored-variables"  # in the shared store: their names at the first step
 
 
@@ -54,6 +55,11 @@ class TensorFlowLoop(Driver):
 
     def install(self, module: Any) -> None:
         if self.adapter.has_only_sessions or self.is_bare:
+            return
+        if release(module.__version__) < release(_OLDEST):
+            self.script.trace.too_old = (
+                f"TensorFlow {_OLDEST} or later, and this is {module.__version__}"
+            )
             return
         self._objects.watch_variables()
         mirrored = self.script.shared.get(_MIRRORED)
@@ -193,8 +199,7 @@ class TensorFlowLoop(Driver):
 
         If it works there, then it was running that function as Python which broke it.
         """
-        script, (name, source) = self.script, _identified(function)
-        key = function_id(name, source)
+        script, (name, _), key = self.script, _identified(function), _id_of(function)
         has_failed_later = script.shared.has(f"{key}-0.1")
         if script.has_hooks_in_steps or has_failed_later or key in self._steps.by_function:
             return False
@@ -236,7 +241,7 @@ class TensorFlowLoop(Driver):
     def _real_step(self, call: StrategyCall) -> TensorFlowRealStep:
         script, job, (name, source) = self.script, self.job, _identified(call.function)
         assert job
-        key = (function_id(name, source), job.keras_call, call.form, *map(id, self._around[-1:]))
+        key = (_id_of(call.function), job.keras_call, call.form, *map(id, self._around[-1:]))
         if key not in self._real_steps:
             script.trace.framework, script.backend = script.trace.framework or "tf2", "tensorflow"
             with own_code("looking at a step"):
@@ -245,7 +250,7 @@ class TensorFlowLoop(Driver):
 
     def _step_of(self, call: StrategyCall) -> Optional[TensorFlowStep]:
         script, (name, source) = self.script, _identified(call.function)
-        key = function_id(name, source)
+        key = _id_of(call.function)
         if script.devices == 1 and not script.trace.has_strategy:
             key = script.shared.get(_known_as(name)) or key
 
@@ -264,6 +269,13 @@ class TensorFlowLoop(Driver):
 def _identified(function: Any) -> Tuple[str, Optional[SourceLine]]:
     source = definition(function)
     return source.function if source else getattr(function, "__name__", "step"), source
+
+
+def _id_of(function: Any) -> str:
+    """A library may give one name to its steps for training and for evaluation."""
+    name, source = _identified(function)
+    line = getattr(getattr(function, "__code__", None), "co_firstlineno", 0)
+    return function_id(name if source else f"{name}_{line}", source)
 
 
 def _known_as(name: str) -> str:
