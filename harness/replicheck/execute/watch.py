@@ -139,7 +139,7 @@ class Watch:
             cause = f"it was not ready after {STARTUP_LIMIT:g} s"
         else:
             ending = self._ended(status)
-            if ending.get("type") == "HookError":
+            if ending.get("type") == "HookError" or ending.get("failed_import"):
                 return Outcome(**ending)
             cause = ": ".join(filter(None, (ending.get("type"), ending["message"])))
         message = f"the stack failed before the script began: {cause}"

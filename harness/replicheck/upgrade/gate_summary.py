@@ -35,7 +35,11 @@ def opening(gate: Gate, scripts: Sequence[str]) -> Iterator[str]:
     yield (
         f"From {code_span(gate.baseline.reference)} to {code_span(gate.candidate.reference)}, "
         f"on {summary.devices_in_words(gate.device_kind)}. "
-        + (f"It changes {', '.join(frameworks)}.\n" if frameworks else "No framework changes.\n")
+        + (
+            f"It changes {', '.join(frameworks)}.\n"
+            if frameworks
+            else "The frameworks stay as they are.\n"
+        )
     )
     parts = {
         "Missing": _missing(gate),

@@ -85,5 +85,10 @@ class FrameworkAdapter(Adapter):
 
 def _local_names(devices: Iterable[str]) -> List[str]:
     """Returns the short names of this worker's devices. In a cluster it also sees its peers'."""
-    task = EAGER_CONTEXT.module().context().host_address_space()
-    return [short_name(n) for n in devices if "/job:" not in n or n.startswith(task + "/")]
+
+    def is_local(name: str) -> bool:
+        if "/job:" not in name or name.startswith("/job:localhost/"):
+            return True
+        return name.startswith(EAGER_CONTEXT.module().context().host_address_space() + "/")
+
+    return [short_name(name) for name in devices if is_local(name)]

@@ -4,8 +4,11 @@ The probe does not import it beforehand, since the script may first set KERAS_BA
 """
 
 import importlib.machinery
+import random
 import sys
 from typing import Any, Callable, List, Set, Tuple
+
+import numpy as np
 
 from replicheck_probe._hooks.errors import own_code
 
@@ -31,10 +34,14 @@ class _Finder:
 
         def execute_and_call_back(module: Any) -> None:
             self._importing.add(name)
+            # JAX draws from NumPy as it loads, which a run that shares its import would not see.
+            of_python, of_numpy = random.getstate(), np.random.get_state()
             try:
                 self.importer(name, lambda: execute(module))
             finally:
                 self._importing.discard(name)
+            random.setstate(of_python)
+            np.random.set_state(of_numpy)
             self.run_callbacks()
 
         spec.loader.exec_module = execute_and_call_back  # type: ignore[method-assign]
