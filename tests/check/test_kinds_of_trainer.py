@@ -425,3 +425,19 @@ def test_an_older_tensorflow_is_said_to_be_that(project):
     assert (result.code, "needs TensorFlow 2.2 or later" in result.stdout) == (3, True), (
         result.stdout
     )
+
+
+TIME_FIRST = """
+def returns(rewards):
+    return jnp.cumsum(rewards[::-1], 0)[::-1] * FACTOR
+episodes = np.random.default_rng(1).normal(size=[5, 8]).astype("float32")
+jax.pmap(returns)(np.stack(np.split(episodes, n, 1)))
+"""
+
+
+@slow
+@pytest.mark.parametrize(("factor", "code"), [("1", 0), ("n", 1)])
+def test_the_rows_of_a_result_may_be_on_its_second_axis(project, factor, code):
+    source = WRONG_LOG.replace("psum", "pmean") + TIME_FIRST.replace("FACTOR", factor)
+    result = check(project, source, "--stack", "jax", devices="2,4")
+    assert result.code == code, result.stdout

@@ -1,13 +1,15 @@
 """The class of a checkpoint, from what the two stacks' loads gave."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from jobs import KERNEL, OTHER, call, job
 
-from replicheck.check.checkpoint_files import Loaded, LoadRecord
+from replicheck.check.checkpoint_files import Loaded, LoadRecord, SaveProblems
 from replicheck.check.judge.calls.conclusions import Conclusions
 from replicheck.model.finding import Finding
-from replicheck.upgrade.checkpoint_change import Sides, classify
+from replicheck.upgrade.checkpoint_change import Sides, classify, new_save_errors
 
 SLOT = "slots/adam/w/slot 1 of 2"
 
@@ -64,3 +66,49 @@ def test_a_step_that_differs_with_no_checkpoint_too_is_a_gap():
         "the next step: that call differs between the stacks with no checkpoint too"
     ]
     assert crossed(SAME, loaded(output=2 * KERNEL), moved).kind == "regressed"
+
+
+def test_a_save_regresses_where_the_baseline_saved_on_as_many_devices():
+    before, after = SaveProblems(errors={"a": "no"}), SaveProblems(errors={"a": "no", "b": "full"})
+    assert new_save_errors(before, after) == {"b": "full"}
+    assert new_save_errors(None, after) == new_save_errors(before, None) == {}
+
+
+NO_STEP = replace(SAME, record=LoadRecord(calls=SAME.record.calls[:1]))
+LOST = loaded(weight=None, slot=None, failures={"load": "raised no"})
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kind", "gap"),
+    [
+        (REFUSED, REFUSED, "still-broken", "neither stack loads it, so nothing was compared"),
+        (LOST, SAME, "fixed", "the baseline cannot load it, so the candidate's load had nothing to agree with"),
+        (REFUSED, NO_STEP, "fixed", "the next step: on the candidate, the script did not get through that call"),
+        (loaded(failures={"step": "raised no"}), SAME, "unchanged", "the next step: on the baseline too, that raised no"),
+        (loaded(unrestored=[SLOT]), loaded(update=2 * OTHER), "unchanged", "the next step: the candidate restores more, and so takes another"),
+        (loaded(output=0 * KERNEL), loaded(output=0 * KERNEL), "unchanged", "the predictions: "),
+    ],
+)  # fmt: skip
+def test_what_could_not_be_compared_is_said(before, after, kind, gap):
+    found = crossed(before, after)
+    (said,) = found.not_compared
+    assert (found.kind, said if gap[-1] != " " else said[: len(gap)]) == (kind, gap)
+
+
+def test_restoring_more_excuses_only_the_next_step():
+    assert crossed(loaded(unrestored=[SLOT]), loaded(output=2 * KERNEL)).kind == "regressed"
+    assert crossed(REFUSED, loaded(update=2 * OTHER)).kind == "regressed"
+    assert "agrees with what was saved in the loaded values" in crossed(REFUSED, SAME).text
+
+
+@pytest.mark.parametrize(("alone", "kind"), [(1, "unchanged"), (3, "regressed"), (0, "regressed")])
+def test_one_device_shows_which_of_two_loads_is_right(alone, kind):
+    wrong, one = loaded(output=2 * KERNEL), loaded(output=alone * KERNEL)
+    assert classify(Sides(wrong, SAME, (one, wrong), Conclusions())).kind == kind
+
+
+def test_the_options_and_the_tolerance_of_a_load_count():
+    text = crossed(loaded(options=("a", "b")), SAME).text
+    assert text.startswith("loads with a and b, and agrees")
+    after = loaded(output=1.01 * KERNEL)
+    assert classify(Sides(SAME, after, (SAME, after), Conclusions(), 0.1)).kind == "unchanged"

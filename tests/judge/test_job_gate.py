@@ -12,7 +12,7 @@ from replicheck.check.judge.calls.values import PhaseValues
 from replicheck.check.load import ScriptLoader
 from replicheck.check.script_options import ScriptOptions
 from replicheck.execute.options import RunOptions
-from replicheck.model.finding import Finding
+from replicheck.model.finding import Finding, ScriptResult
 from replicheck.model.stack import Stack
 from replicheck.upgrade import script_calls
 from replicheck.upgrade.changes import Change, classify
@@ -287,3 +287,39 @@ def test_a_pass_takes_the_place_of_the_compared_one_and_of_no_other():
 
 def test_constants_on_both_stacks_stay():
     assert between(with_constants(KERNEL), with_constants(2 * KERNEL)).kind == "unchanged"
+
+
+def with_job(*lines, one=RIGHT, several=RIGHT):
+    """A script whose steps agree, and whose job has a fault at each of these lines."""
+    found = (Finding(phase="job", kind="batch", devices=2, text="rows", line=n) for n in lines)
+    own = side(several, one, cell())
+    fields = {"verdict": "broken", "reason": "rows", "result": ScriptResult(findings=tuple(found))}
+    return replace(own, record=own.record.model_copy(update=fields))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kind"),
+    [
+        (with_job(1), with_job(1), "still-broken"),
+        (with_job(1, 2), with_job(1), "still-broken"),
+        (with_job(1), with_job(2), "regressed"),
+        (with_job(1), side(*wrong(2), cell()), "regressed"),
+        (side(*wrong(1), cell()), with_job(1), "regressed"),
+    ],
+)
+def test_a_fault_of_the_job_is_old_only_at_the_same_line(before, after, kind):
+    assert classify(before, after).kind == kind
+
+
+def test_a_fault_of_the_job_that_a_wrong_step_hid_is_not_called_new():
+    found = classify(side(*wrong(2), cell()), with_job(1))
+    assert found == Change("inconclusive", "the baseline's job could not be compared: rows")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_script_with_no_step_is_not_compared_between_the_stacks(order):
+    plain = side(RIGHT, RIGHT, cell().reference)
+    trace = plain.evidence.trace.model_copy(update={"processes": ("one",)})
+    of_job = replace(plain, evidence=replace(plain.evidence, trace=trace))
+    why = "it has no step that both stacks could be given, so their values were not compared"
+    assert classify(*(plain, of_job)[::order]) == Change("unchanged", "works", uncompared=why)

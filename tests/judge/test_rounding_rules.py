@@ -20,6 +20,8 @@ ROWS = [
     (rules.log_floor, [[]], 0),
     (rules.log_floor, [[1e-7, 1e-6]], 5e-8),
     (rules.log_floor, [[1.0]], 1e-6),
+    (rules.log_floor, [[1.0], 1e-6], 1e-5),
+    (rules.log_floor, [[1.0], 1.0], 0.05),
     (rules.flipped_predictions, [0.0, 1000], 1),
     (rules.flipped_predictions, [HALF, 10], 2),
     (rules.flipped_predictions, [HALF, 1000], 20),

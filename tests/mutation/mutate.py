@@ -32,6 +32,13 @@ LEFT_OUT = {
     "cell_pairs.read_pairs",
     "bisect_search.search",
     "bisect_json.FILE",
+    "concerns.seen_in",
+    "concerns._seen",
+    "judging.runs_for",
+    "sweep_json.Coverage.share",
+    "sweep_json.FILE",
+    "sweep_json.STATUS_WORDS",
+    "sweep_json.read_sweep",
 }
 CONSTANT = "value_of_"
 CPU_SECONDS = 20
@@ -42,9 +49,14 @@ def as_plain_functions(source):
     """Gives each constant a function that computes it, and takes the decorators off properties."""
     tree = ast.parse(source)
     for node in [node for node in tree.body if isinstance(node, ast.Assign | ast.AnnAssign)]:
-        name = ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
-        if name.isupper():
-            tree.body += ast.parse(f"def {CONSTANT}{name}(): return {ast.unparse(node.value)}").body
+        target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+        is_several = isinstance(target, ast.Tuple)
+        pairs = (
+            zip(target.elts, node.value.elts, strict=True) if is_several else [(target, node.value)]
+        )
+        for name, value in (map(ast.unparse, pair) for pair in pairs):
+            if name.isupper():
+                tree.body += ast.parse(f"def {CONSTANT}{name}(): return {value}").body
     for owner in (node for node in tree.body if isinstance(node, ast.ClassDef)):
         for method in [node for node in owner.body if isinstance(node, ast.FunctionDef)]:
             decorator = ", ".join(map(ast.unparse, method.decorator_list))
@@ -76,6 +88,8 @@ def change(original, mutant):
 def mutate(folder):
     """Copies the package into `folder` with the mutants in it. Yields each one's name and line."""
     shutil.copytree("harness/replicheck", folder / "replicheck", ignore=lambda *_: ["__pycache__"])
+    for name in ("cases", "stacks"):
+        shutil.copytree(name, folder / "replicheck/bundled" / name)
     for path in config().source_paths:
         inner = path.relative_to("harness")
         module = ".".join(inner.with_suffix("").parts[2:])

@@ -618,6 +618,17 @@ def test_known_bugs_are_those_that_reproduce_and_first_what_the_scripts_meet():
     assert gate.known_bugs == bugs
 
 
+@pytest.mark.usefixtures("workaround")
+def test_a_bug_in_a_feature_of_the_scripts_comes_before_one_in_their_framework():
+    (pair, _), general = pairs_of("feature", OLD_BUG), pairs_of("general", NEW_BUG)
+    case = pair.cell.workload
+    case = dataclasses.replace(case, spec=case.spec.model_copy(update={"uses": ("Adam",)}))
+    pair = dataclasses.replace(pair, cell=dataclasses.replace(pair.cell, workload=case))
+    concerns = dict.fromkeys(["feature", "general"], "why")
+    bugs = known_bugs.on_the_candidate([*general, pair], (), concerns, ())
+    assert [bug.case for bug in bugs] == ["feature", "general"]
+
+
 def test_a_case_that_fails_in_another_way_on_the_candidate_alone_is_named():
     alone = [
         *pairs_of("known", OLD_BUG, ("vanished", "vanished")),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from replicheck.check.checkpoint_files import Loaded, Stage
+from replicheck.check.checkpoint_files import Loaded, SaveProblems, Stage
 from replicheck.check.judge import loaded_state
 from replicheck.check.judge.calls.comparison import CallComparison
 from replicheck.check.judge.calls.conclusions import Conclusions
@@ -68,6 +68,13 @@ def classify(sides: Sides) -> Crossed:
     parts = ", ".join(state.agreement + calls.agreed)
     agreed = f"loads{options}, and agrees with the baseline in {parts}"
     return Crossed("unchanged", "; ".join([agreed, *state.remarks]), calls.not_compared)
+
+
+def new_save_errors(before: SaveProblems | None, after: SaveProblems | None) -> dict[str, str]:
+    """The saves that raise only on the candidate, by line, in two runs on as many devices."""
+    if not (before and after):
+        return {}
+    return {line: error for line, error in after.errors.items() if line not in before.errors}
 
 
 def _without_a_control(sides: Sides) -> Crossed:

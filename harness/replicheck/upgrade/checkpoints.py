@@ -19,7 +19,7 @@ from replicheck.run.session import Session
 from replicheck.support.grouping import grouped
 from replicheck.support.progress import Progress
 from replicheck.upgrade import script_calls
-from replicheck.upgrade.checkpoint_change import Crossed, Sides, classify
+from replicheck.upgrade.checkpoint_change import Crossed, Sides, classify, new_save_errors
 from replicheck.upgrade.gate_decision import Compared
 
 _LISTED_LEFT_OUT = 10
@@ -82,13 +82,12 @@ class _OnBothStacks:
         found = []
         for devices in sorted(self.cells):
             before, after = (self._saves(side, devices) for side in (0, 1))
-            for line, error in after.errors.items() if before and after else ():
-                if before and line not in before.errors:
-                    saved = checkpoint_files.saved_by(self.cells[devices])
-                    files = [f" of {s.name} ({s.format})" for s in saved if s.line == line]
-                    what = f"the save{files[0] if len(files) == 1 else ''} at {line}"
-                    reason = f"{what} raises only on the candidate: {one_line(error)}"
-                    found.append(self.change(devices, "regressed", reason))
+            for line, error in new_save_errors(before, after).items():
+                saved = checkpoint_files.saved_by(self.cells[devices])
+                files = [f" of {s.name} ({s.format})" for s in saved if s.line == line]
+                what = f"the save{files[0] if len(files) == 1 else ''} at {line}"
+                reason = f"{what} raises only on the candidate: {one_line(error)}"
+                found.append(self.change(devices, "regressed", reason))
         return found
 
     def left_out(self) -> dict[str, str]:

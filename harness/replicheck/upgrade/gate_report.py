@@ -39,6 +39,9 @@ def report(gate: Gate, run: Run, workloads: Mapping[str, Workload]) -> str:
         return [c for c in gate.changes if c.kind == kind and bool(c.waiver) == waived]
 
     scripts = [name for name, workload in workloads.items() if not isinstance(workload, Case)]
+    installed = {name for stack in run.stacks.values() for name in stack.packages}
+    cases = (case for case in workloads.values() if isinstance(case, Case))
+    foreign = {case.name for case in cases if not installed.issuperset(case.framework.packages)}
     known = {bug.case for bug in gate.known_bugs or ()}
     regressed = of("regressed")
     of_scripts = [c for c in regressed if not isinstance(workloads[c.case], Case)]
@@ -71,7 +74,7 @@ def report(gate: Gate, run: Run, workloads: Mapping[str, Workload]) -> str:
         "Not covered": _by_reason(gate.not_covered),
         "Packages that changed": _packages(gate),
     }
-    lines = [*opening(gate, scripts), *(f"\n{line}" for line in summary.reuse(run))]
+    lines = [*opening(gate, scripts, foreign), *(f"\n{line}" for line in summary.reuse(run))]
     for heading, body in sections.items():
         if text := "\n".join(body).strip():
             lines += ["", f"## {heading}", "", text]

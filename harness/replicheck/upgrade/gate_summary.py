@@ -24,7 +24,8 @@ _WORDS: dict[Class, tuple[str, str]] = {
 _NAMED = 6
 
 
-def opening(gate: Gate, scripts: Sequence[str]) -> Iterator[str]:
+def opening(gate: Gate, scripts: Sequence[str], foreign: Collection[str]) -> Iterator[str]:
+    """`foreign` has the cases of frameworks that neither stack has."""
     own = [c for c in gate.changes if c.case in scripts and c.variant != CHECKPOINT]
     title = f"# Upgrade {DECISIONS[gate.decision]}"
     if gate.decision == "approve" and (wrong := {c.case for c in own if c.kind == "still-broken"}):
@@ -45,7 +46,7 @@ def opening(gate: Gate, scripts: Sequence[str]) -> Iterator[str]:
         "Missing": _missing(gate),
         "Scripts": (line for name in scripts for line in _script(gate, name)),
         "Cases": _cases(gate, scripts),
-        "Not covered": _not_covered(gate, scripts),
+        "Not covered": _not_covered(gate, scripts, foreign),
         "Known bugs": _known_bugs(gate),
     }
     for heading, sentences in parts.items():
@@ -136,13 +137,13 @@ def _cases(gate: Gate, scripts: Sequence[str]) -> Iterator[str]:
         yield f"Findings of the sweeps that the baseline does not have: {new}."
 
 
-def _not_covered(gate: Gate, scripts: Sequence[str]) -> Iterator[str]:
+def _not_covered(gate: Gate, scripts: Sequence[str], foreign: Collection[str]) -> Iterator[str]:
     def script_of(name: str) -> str | None:
         return next((own for own in scripts if f"{name}: ".startswith(f"{own}: ")), None)
 
-    names = grouped(gate.not_covered, script_of)
+    names = grouped((name for name in gate.not_covered if name not in foreign), script_of)
     if cases := names.pop(None, None):
-        yield f"{_cases_in_words(len(cases))} could not be compared."
+        yield f"{_cases_in_words(len(cases))} of your frameworks could not be compared."
     if gate.on_candidate_alone:
         yield f"{len(gate.on_candidate_alone)} of them ran on the candidate alone."
     if names:

@@ -17,15 +17,16 @@ def on_the_candidate(
 ) -> list[KnownBug]:
     """`alone` has the cases that ran only on the candidate, and `symptoms` those of the scripts.
 
-    The order is: those symptoms, what else concerns the scripts, and then what is new.
+    The order is: those symptoms, the scripts' own features, their framework, and what is new.
     """
     unpaired = {pair.cell.workload.name for pair in alone}
-    bugs = []
+    bugs, is_general = [], {}
     for name, own in grouped([*compared, *alone], lambda pair: pair.cell.workload.name).items():
         case = own[0].cell.workload
         shown = [pair for pair in own if pair.after.verdict == "reproduced"]
         if not (shown and isinstance(case, Case)):
             continue
+        is_general[name] = not case.spec.uses
         before = set() if name in unpaired else {pair.before.verdict for pair in shown}
         is_absent = {STATES.get(verdict) for verdict in before} == {"works"}
         fixes = {STATES.get(pair.after.verdict) for pair in own if pair.cell.variant == "fixed"}
@@ -41,9 +42,12 @@ def on_the_candidate(
                 concerns=concerns.get(name),
             )
         )
-    return sorted(
-        bugs, key=lambda b: (b.case not in symptoms, not b.concerns, b.on_baseline == "reproduces")
-    )
+
+    def rank(bug: KnownBug) -> tuple[bool, ...]:
+        is_old = bug.on_baseline == "reproduces"
+        return bug.case not in symptoms, not bug.concerns, is_general[bug.case], is_old
+
+    return sorted(bugs, key=rank)
 
 
 def unsettled(alone: Sequence[CellPair]) -> dict[str, str]:

@@ -22,12 +22,14 @@ def build():
 
 if cards == 1:
     net, optimizer = build()
+    mean_loss = tf.keras.metrics.Mean()
 
     @tf.function
     def learn(x, y):
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean((net(x) - y) ** 2)
         optimizer.apply(tape.gradient(loss, net.weights), net.weights)
+        mean_loss(loss)
 
     take_step = learn
 else:

@@ -102,7 +102,7 @@ class FunctionalComparison(PhaseComparison):
         log = super()._log(name)
         if log.differences and name not in self.expected.call.counts and not self.noise.rtol:
             noise = replace(self.noise, runs=[*self.noise.runs, self.actual])
-            moves = rules.own_noise_limit(noise.largest_shift("logs", name))
+            moves = rules.own_noise_limit(noise.largest_move("logs", name, "shifted"))
             floor = max(moves, log.series.floors[name])
             return replace(log, series=replace(log.series, floors={name: floor}))
         if not (self.noise.least and name in self.expected.call.counts) or self.noise.rtol:

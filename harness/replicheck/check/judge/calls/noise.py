@@ -43,9 +43,9 @@ class Noise:
                     worst[name] = max(worst.get(name, 0.0), relative_error(pair))
         return worst
 
-    def largest_shift(self, kind: ValueKind, name: str) -> float:
-        """The furthest that a value moves with the weights' last bit in half precision."""
-        steps = (pairs for run in self.runs for pairs in _nudged(run, kind, [name], "shifted"))
+    def largest_move(self, kind: ValueKind, name: str, experiment: Experiment) -> float:
+        """The furthest that a value moves with the weights' last bit, in full or half precision."""
+        steps = (pairs for run in self.runs for pairs in _nudged(run, kind, [name], experiment))
         return max((distance(*pairs[name]) for pairs in steps), default=0.0)
 
     def resolution(self, names: Collection[str]) -> dict[str, float]:

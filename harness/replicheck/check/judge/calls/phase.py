@@ -187,7 +187,7 @@ class PhaseComparison:
         sizes = [
             norm([named[name]]) for named in self.expected.steps("logs").values() if name in named
         ]
-        floor = rules.log_floor(sizes)
+        floor = rules.log_floor(sizes, self.noise.largest_move("logs", name, "nudged"))
         series = self._series("logs", [name], floors={name: floor}, widened=self._accepted_errors)
         if series.differences and self._follows_counts(series, name):
             series = replace(series, floors={name: math.inf})

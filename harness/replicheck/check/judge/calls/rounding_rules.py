@@ -40,9 +40,12 @@ def state_floor(size_of_all: float, steps: int, resolution: float) -> float:
     return max(NEGLIGIBLE * min(1.0, size_of_all), steps * resolution)
 
 
-def log_floor(sizes: Iterable[float]) -> float:
-    """The distance that counts as none in a log, which may be a difference of terms near 1."""
-    return min(1e-6, 0.05 * max(sizes, default=0.0))
+def log_floor(sizes: Iterable[float], moved: float = 0.0) -> float:
+    """The distance that counts as none in a log, which may be a difference of terms near 1.
+
+    `moved` is how far nudging moved it. A correlation is a difference of far larger sums.
+    """
+    return min(max(1e-6, own_noise_limit(moved)), 0.05 * max(sizes, default=0.0))
 
 
 def flipped_predictions(least_noise: float, examples: int) -> float:

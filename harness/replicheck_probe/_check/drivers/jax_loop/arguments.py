@@ -152,6 +152,7 @@ class Replayer:
             self._own[index] = self._own[index].copy()  # the script's own call may donate it
         self._batch = [index for index, layout in enumerate(self._layouts) if layout.is_rows]
         self.own_size = self.batch_size_of(self._own)
+        self._first = first
 
     def batch_size_of(self, leaves: List[Any]) -> int:
         """Returns the size of the batch in arguments that the script gave."""
@@ -188,6 +189,20 @@ class Replayer:
             else array
             for array, layout in zip(arrays, self._layouts)
         ]
+
+    def in_first_order(self, result: Any, rows: int) -> Any:
+        """Orders a stacked result as the first run's shards do, if its rows are on a later axis.
+
+        That run took the first axis for the rows. Only this one's shapes show otherwise.
+        """
+        for index in self._batch[-1:]:
+            (axis, _, copies), entry = self._layouts[index], self._first[index]
+            is_later = axis and copies and entry["copies"] and axis != entry["axis"]
+            shape = np.shape(result)
+            if axis and is_later and shape[axis + 1 : axis + 2] == (rows // copies,):
+                shards = np.array_split(as_array(result), entry["copies"] // copies, axis + 1)
+                return np.concatenate([s.reshape(copies, -1) for s in shards], 1)
+        return result
 
     def placed(self, arrays: List[Any]) -> List[Any]:
         """Returns them with the types and on the devices of this run's own."""

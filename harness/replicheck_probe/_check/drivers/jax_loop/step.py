@@ -260,7 +260,11 @@ class JaxStep(LoopStep[JaxCall]):
         result = self._execute(leaves, mode, size)
         with own_code("reading a step"):
             self._counters.learn(counters, _leaves_of(result))
-            return result, self._reader.read(_leaves_of(result), before, size // self._devices)
+            results, replayer = _leaves_of(result), self._replayer
+            for index, leaf in enumerate(results):
+                if replayer and self._roles.kind(index) is Kind.OUTPUTS:
+                    results[index] = replayer.in_first_order(leaf, size)
+            return result, self._reader.read(results, before, size // self._devices)
 
     def _execute(self, leaves: List[Any], mode: int, size: int) -> Any:
         """Runs the step to its end, so that an error or a hang in it shows here."""

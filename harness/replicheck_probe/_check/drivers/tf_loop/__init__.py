@@ -260,7 +260,9 @@ class TensorFlowLoop(Driver):
                 script.shared.once(_MIRRORED, self._objects.names)
             script.trace.framework, script.backend = script.trace.framework or "tf2", "tensorflow"
             self._objects.collect(call.strategy)
-            return TensorFlowStep(script, call_id, name, source, self._objects)
+            step = TensorFlowStep(script, call_id, name, source, self._objects)
+            step.is_written_apart = key != _id_of(call.function)
+            return step
 
         is_allowed = script.may_be_a_step(name, *(getattr(f, "__name__", "") for f in self._around))
         return self._steps.get(name, key, call.form, make) if is_allowed else None

@@ -34,6 +34,7 @@ class TensorFlowStep(LoopStep[StrategyCall]):
     ) -> None:
         super().__init__(script, call_id, True, name, source)  # `warm_up` tells if it trains
         self.objects = objects
+        self.is_written_apart = False  # for one device, beside another function for several
         self._watch(call_id)
         self._result: Any = None
         self._metrics: List[Any] = []  # those that the step updates
@@ -222,6 +223,9 @@ class TensorFlowStep(LoopStep[StrategyCall]):
                 self.call.result_sizes.setdefault(name, whole.size)
         metrics = variables.by_name((metric.name, metric) for metric in self._metrics)
         reading[Kind.LOGS].update(readers.read_values({n: m.result() for n, m in metrics.items()}))
+        logged = self.script.shared.once(f"{self.call.id}.metrics", lambda: list(metrics))
+        if self.is_written_apart:  # the step for several devices may leave a metric to its caller
+            reading[Kind.LOGS] = {n: v for n, v in reading[Kind.LOGS].items() if n in logged}
         watched = self._watched
         changes = watched.read_training() if self.call.trains else readers.read_state(watched.state)
         if not any(part.any() for part in changes.get(Kind.GRADIENT, {}).values()):
