@@ -122,6 +122,7 @@ BUGS = {
     "predict_on_batch_repeats": ("current", {"calls": "model.predict_on_batch(x[:16])"}, "predict_on_batch outputs"),
     "reduction_method_ignored": ("current", SUMMED_LOGS, "evaluate logs"),
     "replica_gradients_summed": ("tf2.19-keras3.7", {}, "fit gradient"),
+    "replica_gradients_apart": ("tf2.16-keras3.0", {}, "fit gradient"),
     "scalar_loss_unscaled": ("current", {"compile": "'adam', lambda y, p: keras.ops.mean((y - p) ** 2)"}, "fit gradient"),
     "short_batch_misweighted": ("current", {"rows": 1603}, "fit gradient"),
     "stateful_rnn_replicas": ("current", {"model": STATEFUL}, "fit raises"),

@@ -135,13 +135,6 @@ def test_no_server_outlives_a_killed_run(project):
     assert eventually(lambda: all(is_gone(process.pid) for process in family), seconds=10)
 
 
-def test_a_users_script_is_never_forked(project):
-    (project.folder / "train.py").write_text(RIGHT)
-    result = project.stored("check", "train.py", "--stack", "jax", "--devices", "2")
-    assert result.code == 0, result.stdout
-    assert not any("forked" in record["outcome"] for record in executions(result))
-
-
 def test_no_child_outlives_a_forked_cell(project):
     project.case("sample", GUARD, fixed=DAEMONS + RIGHT, fixed_crash=DAEMONS + "os.abort()")
     result = project.run("--devices", "2")

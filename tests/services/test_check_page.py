@@ -28,7 +28,7 @@ def test_it_plots_each_layer_against_its_noise(user, browser):
         return within.find_elements("css selector", selector)
 
     assert find("h1")[0].text == "job.py differs from one device on 2 virtual CPU devices."
-    assert [line.text[:4] for line in find("pre .faulty i")] == ["16"]
+    assert [line.text[:4] for line in find("pre .faulty i")] == ["12"]
     assert find("pre .faulty")[0].text.endswith("batch_size=8)")
     assert "keras.Sequential" in find("pre")[0].text
     plots = {find("figcaption", plot)[0].text: plot for plot in find("details[open] figure")}

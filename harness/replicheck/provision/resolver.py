@@ -18,7 +18,7 @@ from replicheck.model.versions import package_name
 from replicheck.provision import latest, locking, pinning
 from replicheck.provision.projects import reference as project_reference
 from replicheck.provision.projects.reference import ExtrasAndGroups, ProjectFile
-from replicheck.provision.without_cuda import without_cuda
+from replicheck.provision.without_cuda import LEFT_OUT, without_cuda
 from replicheck.support.errors import BadInput, MachineError, unknown_name
 
 LATEST = "latest"
@@ -104,9 +104,6 @@ class Resolver:
             file, self._wished, self._python, self._kind, self.catalog, self.stop
         )
         self._offered = offered | (self._offered or ExtrasAndGroups())
-        return self._for_its_devices(stack)
-
-    def _for_its_devices(self, stack: Stack) -> Stack:
         return without_cuda(stack) if self._kind == "cpu" else stack
 
     def _latest(self, base: Stack, ceilings: Mapping[str, str] | None = None) -> Stack:
@@ -197,7 +194,7 @@ class Resolver:
                     named.reference, f"{name} comes from conda, and cannot be replaced"
                 )
         pinned = dataclasses.replace(named, packages=solved.packages, lock=solved, recipe=recipe)
-        return self._for_its_devices(pinned)
+        return without_cuda(pinned) if LEFT_OUT in base.notes else pinned
 
     def _lock_of_interpreter(self, stack: Stack) -> Lock:
         python = ".".join(stack.packages["python"].split(".")[:2])

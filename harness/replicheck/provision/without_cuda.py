@@ -13,7 +13,7 @@ _LIBRARY = re.compile(
 )
 # These are linked against the libraries, and do not import without them.
 _LINKED = re.compile(r"torch|paddlepaddle-gpu|cupy.*|.*-cu(da)?\d+")
-_NOTE = "its CUDA libraries are left out, since virtual devices do not use them"
+LEFT_OUT = "its CUDA libraries are left out, since virtual devices do not use them"
 
 
 def without_cuda(stack: Stack) -> Stack:
@@ -30,5 +30,5 @@ def without_cuda(stack: Stack) -> Stack:
         stack,
         packages=packages,
         lock=lock.model_copy(update={"packages": packages, "pypi": pypi}),
-        notes=tuple(dict.fromkeys([*stack.notes, _NOTE])),
+        notes=tuple(dict.fromkeys([*stack.notes, LEFT_OUT])),
     )
