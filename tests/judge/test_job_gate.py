@@ -323,3 +323,12 @@ def test_a_script_with_no_step_is_not_compared_between_the_stacks(order):
     of_job = replace(plain, evidence=replace(plain.evidence, trace=trace))
     why = "it has no step that both stacks could be given, so their values were not compared"
     assert classify(*(plain, of_job)[::order]) == Change("unchanged", "works", uncompared=why)
+
+
+def test_a_wrong_step_is_not_the_same_as_a_fault_of_the_job_beside_it():
+    stepwise = side(*wrong(2), cell())
+    both = with_job(1, several=wrong(2)[0], one=wrong(2)[1])
+    findings = (*both.record.result.findings, *stepwise.findings)
+    both.record.result = ScriptResult(findings=findings)
+    assert classify(both, stepwise).kind == "regressed"
+    assert (side(*wrong(1), cell()).has_compared_job, stepwise.has_compared_job) == (True, False)

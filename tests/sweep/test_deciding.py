@@ -134,3 +134,25 @@ def test_a_failed_run_is_kept_with_its_words():
     found = judge(gave(X), crash, PROGRAM)
     assert (found.failed_run, found.details.startswith("was killed: ")) == (crash, True)
     assert judge(gave(X), ended("crashed", "was killed", signal="SIGSEGV")).key == "SIGSEGV"
+
+
+def controlled(noise=1e-7, other=1.5, **changes):
+    runs = {f"nudged{n}": gave(X * (1 + noise)) for n in (1, 2, 3)}
+    runs |= {"other-one": gave(X), "other-several": gave(X * other)}
+    return judge(gave(X), gave(X * 1.01), **runs | changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "status", "details"),
+    [
+        ({"noise": 2e-3}, "agrees", "within what rounding does to it"),
+        ({"other": 1}, "unclear", "they agree on other numbers"),
+        ({"noise": 0.2}, "unclear", "rounding alone moves them too far to tell"),
+        ({"nudged2": gave(X[:2])}, "unclear", "rounding alone moves them too far to tell"),
+        ({"other-one": ended("raised", "no")}, "unclear", "it fails on other numbers"),
+    ],
+)
+def test_the_controls_say_why_a_difference_is_no_finding(changes, status, details):
+    said = details if status == "agrees" else f"its values differ, but {details}"
+    assert controlled(**changes) == Result(status, said)
+    assert controlled().limits == {"result/0": 1e-4}
