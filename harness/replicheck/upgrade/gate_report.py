@@ -26,8 +26,9 @@ _ON_BASELINE = {
 }
 _FROM_KERAS_2 = (
     "Workaround for the checkpoint: load it with Keras 2, which the `tf_keras` package installs "
-    "beside Keras 3. Build the same model in Keras 3, copy the weights with "
-    "`new.set_weights(old.get_weights())`, and save that. The optimizer's state starts anew. "
+    "beside Keras 3, and build the same model in Keras 3. For each innermost layer, copy the "
+    "weights with `new.set_weights(old.get_weights())`; a whole model may list them in another "
+    "order. Compare the predictions, and save. The optimizer's state starts anew. "
     "To serve a SavedModel, wrap it in `keras.layers.TFSMLayer`."
 )
 
