@@ -192,6 +192,19 @@ def test_rows_that_do_not_repeat_are_no_wrong_position(tmp_path, loads):
     assert (judgement.verdict, "resuming" in judgement.result.compared) == ("passed", loads)
 
 
+def test_other_first_weights_in_the_run_that_saved_are_no_sign_of_resuming(tmp_path):
+    """A seed from the clock gives them, and only the run that skips its steps gets to a save."""
+    job = replace(
+        GROWING,
+        epochs=lambda host: 20,
+        weights=lambda host: PLAIN.weights(host) * (1 + (host.skips or any(host.disk.iterdir()))),
+        save=lambda host, w, step, size: host.skips and (w, 0),
+        load=lambda host, saved, size: (2 * PLAIN.weights(host), 0),
+    )
+    result = check_job(job, tmp_path)[0].result
+    assert "resuming: the job does not load what it saved" in " ".join(result.not_reached)
+
+
 def test_correct_processes_agree(tmp_path):
     judgement, _ = check_job(PLAIN, tmp_path, processes=4)
     assert judgement.verdict == "passed", judgement

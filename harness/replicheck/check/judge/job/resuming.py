@@ -58,7 +58,8 @@ def _has_resumed(pair: Pair, saver: Timeline) -> bool:
     """
     is_shorter = pair.several.is_whole and len(pair.several.training) < len(pair.fewer.training)
     has_other_rows = saver.key.mode == "skipping" and _are_apart(pair)
-    begins_alike = weights.starts_alike(pair) and not schedules.differ(pair, 1)
+    firsts = (pair, Pair(pair.several, saver, pair.fetch))  # a seed may come from the clock
+    begins_alike = any(map(weights.starts_alike, firsts)) and not schedules.differ(pair, 1)
     return is_shorter or has_other_rows or not begins_alike
 
 
