@@ -33,7 +33,7 @@ def compare(pair: Pair, concluded: JobConclusions) -> bool:
         if problem := problem_of(run, other):
             concluded.inconclusive.append(f"as it is written, the job{where} {problem}")
             return False
-    if finding := _uneven_stop(pair):
+    if finding := _uneven_stop(pair) or _collision(pair):
         concluded.findings.append(finding)
     elif failed := failure_of(several, fewer):
         _add_failure(pair, failed, concluded)
@@ -81,15 +81,26 @@ def compare_processes(pair: Pair, concluded: JobConclusions) -> None:
     processes = pair.several.processes
     if len(processes) > 1:
         concluded.agree("several processes", f"{len(processes)} processes")
+    if finding := _shared_file(pair):
+        concluded.findings.append(finding)
+
+
+def _collision(pair: Pair) -> Finding | None:
+    """Processes that write one file raise in some runs, at the line that writes it."""
+    finding, raised = _shared_file(pair), pair.several.evidence.trace.raised_source
+    is_there = finding and raised and (finding.line, finding.code) == (raised.line, raised.code)
+    return finding if is_there else None
+
+
+def _shared_file(pair: Pair) -> Finding | None:
+    processes = pair.several.processes
     for path, source in processes[0].overwritten.items():
         writers = [str(n) for n, process in enumerate(processes) if path in process.overwritten]
         if len(writers) > 1:
             name = os.path.relpath(path, pair.several.cell.workload.folder)
             text = f"processes {listed(writers)} all write {name}, and so overwrite each other"
-            concluded.findings.append(
-                pair.finding("processes", "shared-file", text, ("operation", source), path=name)
-            )
-            return
+            return pair.finding("processes", "shared-file", text, ("operation", source), path=name)
+    return None
 
 
 def _add_failure(pair: Pair, failed: str, concluded: JobConclusions) -> None:
