@@ -35,6 +35,7 @@ def check_trainer(project, command, stack, *flags):
         ("own_step_for_one_card", "current"),
         ("each_replica_pads_its_own", "current"),
         ("second_step_has_the_optimizer", KERAS_2),
+        ("moments_kept_by_hand fixed", "current"),
         ("saves_after_first_step", KERAS_2),
         ("xla_compiled_update", KERAS_2),
         ("output_class fixed", KERAS_2),
@@ -87,6 +88,13 @@ def test_steps_that_cannot_be_replayed_are_settled_by_the_job(project):
     result = check_trainer(project, "accumulate", "current")
     assert (result.code, result.check["not_compared"]) == (0, ["the steps"]), result.stdout
     assert "trained weights" in result.check["compared"]
+
+
+@slow
+def test_a_slot_is_compared_though_no_update_rule_got_a_gradient(project):
+    result = check_trainer(project, "moments_kept_by_hand", "current")
+    assert result.code == 1, result.stdout
+    assert "optimizer/size" in result.stdout
 
 
 WRONG_LOG = """

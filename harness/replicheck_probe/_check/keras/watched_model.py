@@ -101,11 +101,14 @@ class WatchedModel:
         """Returns the gradients since the last call of this, which no later step then gets."""
         return self._hooks.gradients.take(self.state.weights or self.parts.weights())
 
+    def read_slots(self) -> Dict[str, Any]:
+        return readers.sketches(variables.slots_of(self.parts.optimizers))
+
     def read_training(self) -> Reading:
         return {
             Kind.GRADIENT: self.take_gradients(),
             Kind.UPDATE: readers.read_updates(self.state),
-            Kind.SLOTS: readers.sketches(variables.slots_of(self.parts.optimizers)),
+            Kind.SLOTS: self.read_slots(),
             **readers.read_state(self.state),
             Kind.LEARNING_RATE: readers.read_values(self._rates_now),
         }

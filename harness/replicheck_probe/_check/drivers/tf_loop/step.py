@@ -39,6 +39,7 @@ class TensorFlowStep(LoopStep[StrategyCall]):
         self._result: Any = None
         self._metrics: List[Any] = []  # those that the step updates
         self._own_size = 0
+        self._feeds_optimizer = False  # whether its first step gave a gradient to an update rule
         self._amounts: List[Tuple[Any, int]] = []  # what one step adds to each counter
         self._at_first_call: Dict[int, Any] = {}  # the counters' values
         # Those that exist after its first call. A replay comes before the script makes any others.
@@ -108,8 +109,9 @@ class TensorFlowStep(LoopStep[StrategyCall]):
             self._collect(self._loaded[0])
             self._metrics = [m for m in objects.metrics() if any(map(has_changed, m.variables))]
             known = (w for w in objects.weights().values() if w.trainable and id(w) in before)
-            has_gradient = any(part.any() for part in watched.take_gradients().values())
-            self.set_trains(has_gradient or objects.has_gradient or any(map(has_changed, known)))
+            self._feeds_optimizer = any(part.any() for part in watched.take_gradients().values())
+            has_gradient = self._feeds_optimizer or objects.has_gradient
+            self.set_trains(has_gradient or any(map(has_changed, known)))
             self._at_first_call = {id(c): counts.get(id(c), 0) for c in objects.counters()}
             for counter in objects.counters():
                 old = self._at_first_call[id(counter)]
@@ -133,9 +135,13 @@ class TensorFlowStep(LoopStep[StrategyCall]):
                     watched.set_optimizers(experiment, 0)
                 watched.set_batch(batch, experiment)
                 leaves = self._leaves(batch)
+                may_be_idle = self.call.trains and not self._feeds_optimizer
+                slots_before = watched.read_slots() if may_be_idle else {}
             result = self._loaded[0].with_leaves(leaves)
             with own_code("reading a step"):
                 reading = self._read(result)
+                if may_be_idle:
+                    reading[Kind.SLOTS] = _of_changed_optimizers(reading[Kind.SLOTS], slots_before)
                 observer.keep(batch.phase, batch.number, reading)
                 if experiment is COMPARED:
                     watched.note_compared(batch, reading)
@@ -228,8 +234,6 @@ class TensorFlowStep(LoopStep[StrategyCall]):
             reading[Kind.LOGS] = {n: v for n, v in reading[Kind.LOGS].items() if n in logged}
         watched = self._watched
         changes = watched.read_training() if self.call.trains else readers.read_state(watched.state)
-        if not any(part.any() for part in changes.get(Kind.GRADIENT, {}).values()):
-            changes.pop(Kind.SLOTS, None)  # another step has made those, in some runs only later
         reading[Kind.REPLICA_MEAN].update(changes[Kind.REPLICA_MEAN])
         return {**changes, **reading}
 
@@ -248,6 +252,17 @@ class TensorFlowStep(LoopStep[StrategyCall]):
             else:
                 leaves.append(own)
         return leaves
+
+
+def _of_changed_optimizers(slots: Dict[str, Any], before: Dict[str, Any]) -> Dict[str, Any]:
+    """Leaves out each optimizer that a step has left alone.
+
+    Another step builds that one, and in some runs only later.
+    """
+    changed = {
+        n.partition("/")[0] for n in slots if not np.array_equal(slots[n], before.get(n, ()))
+    }
+    return {name: slot for name, slot in slots.items() if name.partition("/")[0] in changed}
 
 
 def _named(result: Any) -> Dict[str, Any]:
