@@ -7,8 +7,11 @@ import pytest
 from jobs import KERNEL, OTHER, call, cell, fit, job, judged, said
 
 from replicheck.check.judge import controls, failures
+from replicheck.check.judge.job.verdict import settled
+from replicheck.model.finding import ScriptResult
 from replicheck.model.lock import Lock, Project
 from replicheck.model.stack import Stack
+from replicheck.model.verdict import Judgement
 
 G = {"gradient": [KERNEL]}
 FIT, EVALUATE = call(**G), call("evaluate", number=1, logs=[1.0])
@@ -328,3 +331,11 @@ def test_a_project_may_have_the_missing_import_in_an_extra():
         replace(cell(), stack=stack), fails(FIT, missing_module="six")(2)
     )
     assert failure.endswith("uv.lock+six==VERSION, or with an --extra or --group that has it")
+
+
+@pytest.mark.parametrize(
+    ("awaits", "verdict"), [("job", "passed"), ("moved rows", "error"), (None, "error")]
+)
+def test_an_agreeing_job_settles_only_steps_that_were_left_to_it(awaits, verdict):
+    unsettled = Judgement("error", "its steps cannot be replayed", ScriptResult(awaits=awaits))
+    assert settled(unsettled).verdict == verdict

@@ -29,6 +29,7 @@ from replicheck.model.finding import Aspect, Finding, ScriptResult
 from replicheck.model.outcome import Evidence
 from replicheck.model.verdict import Judgement
 
+IS_REFERENCE = "is the run that the others are compared with"
 _LISTED_FINDINGS = 8
 _SKIPPING = "the steps after {}, where the script raises only if steps are skipped"
 
@@ -263,7 +264,7 @@ class _ScriptJudge:
         ):
             reason = f"agrees with one device in {agreement}"
         elif self.cell.devices == 1:
-            reason = "is the run that the others are compared with"
+            reason = IS_REFERENCE
         else:
             reason = f"agrees with one device (largest difference {concluded.largest:.1e})"
         return "\n".join([reason, *recorded_values.not_covered(comparison, self.reference)])

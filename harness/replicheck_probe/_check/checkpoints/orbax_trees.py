@@ -213,10 +213,11 @@ def _items(real: Any, owner: Any, arguments: Any, keywords: Dict[str, Any]) -> D
         return {only: OrbaxItem(_kind_of(private.ORBAX_HANDLER.of(owner)), tree)}
     if private.saves_one_item(owner) or not isinstance(tree, dict):
         return {only: OrbaxItem("PyTree", tree)}
-    has_arrays = {
-        n: any(hasattr(v, "shape") for v in leaves_of({n: t}).values()) for n, t in tree.items()
-    }
-    return {n: OrbaxItem("PyTree" if has_arrays[n] else "Json", t) for n, t in tree.items()}
+    return {n: OrbaxItem("PyTree" if has_arrays(t) else "Json", t) for n, t in tree.items()}
+
+
+def has_arrays(tree: Any) -> bool:
+    return any(hasattr(leaf, "shape") for leaf in leaves_of({ONLY: tree}).values())
 
 
 def _item(args: Any) -> OrbaxItem:

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any, Dict
 
-from replicheck_probe._check.checkpoints.orbax_trees import ONLY, OrbaxItem, OrbaxTrees, leaves_of
+from replicheck_probe._check.checkpoints.orbax_trees import ONLY, OrbaxItem, OrbaxTrees, has_arrays
 from replicheck_probe._hooks.import_hooks import after_import
 from replicheck_probe._hooks.patching import patch
 
@@ -53,5 +53,4 @@ class OrbaxV1Trees(OrbaxTrees):
 
 
 def _kind(value: Any) -> str:
-    has_arrays = any(hasattr(leaf, "shape") for leaf in leaves_of({ONLY: value}).values())
-    return "Standard" if has_arrays else type(value).__name__
+    return "Standard" if has_arrays(value) else type(value).__name__

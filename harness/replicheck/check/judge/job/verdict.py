@@ -6,7 +6,7 @@ from replicheck.check.judge import failures
 from replicheck.check.judge.job import endings
 from replicheck.check.judge.job.comparison import JobComparison
 from replicheck.check.judge.job.timeline import Timeline
-from replicheck.check.judge.verdict import reason_of
+from replicheck.check.judge.verdict import IS_REFERENCE, reason_of
 from replicheck.model.cell import Cell
 from replicheck.model.finding import Aspect, ScriptResult
 from replicheck.model.outcome import Evidence
@@ -84,7 +84,7 @@ def with_job(steps: Judgement, job: JobComparison, strict: bool) -> Judgement:
 def settled(judgement: Judgement) -> Judgement:
     """Passes a run on one device whose steps were left to the job, once that has agreed."""
     if judgement.result and judgement.result.awaits == "job":
-        return Judgement("passed", "is the run that the others are compared with")
+        return Judgement("passed", IS_REFERENCE)
     return judgement
 
 
@@ -111,4 +111,4 @@ def of_reference(run: Timeline, fewest: int) -> Judgement:
         )
     if problem := endings.problem_of(run) or (None if run.has_steps else failed):
         return Judgement("error", f"the script {problem}")
-    return Judgement("passed", "is the run that the others are compared with")
+    return Judgement("passed", IS_REFERENCE)
