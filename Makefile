@@ -26,7 +26,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/mypy harness benchmarks reports/results.py docs/*.py ci/nightly cases/conftest.py
+	$(BIN)/mypy harness benchmarks reports/results.py docs/*.py docs/examples ci/nightly cases/conftest.py
 	$(BIN)/mypy ci/action
 	for case in cases/*/case.toml; do $(BIN)/mypy "$${case%/case.toml}" || exit 1; done
 
@@ -61,7 +61,7 @@ schema: $(INSTALLED)
 	$(BIN)/python -m replicheck.record.check_json > reports/check.schema.json
 	$(BIN)/python -m replicheck.record.sweep_json > reports/sweep.schema.json
 
-docs: $(INSTALLED)  ## rewrite docs/commands.md from the commands' help
+docs: $(INSTALLED)  ## rewrite the generated parts of docs/reference.md and docs/gpu.md
 	$(BIN)/python docs/make_commands.py
 	$(BIN)/python docs/make_gpu_table.py
 

@@ -1,8 +1,9 @@
-"""Writes docs/commands.md from the help of replicheck's commands. `make docs` runs it."""
+"""Rewrites the commands in docs/reference.md from their help. `make docs` runs it."""
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import typer
@@ -11,17 +12,11 @@ from typer.main import get_command
 
 from replicheck.cli.app import make_app
 
-PAGE = Path(__file__).with_name("commands.md")
-INTRODUCTION = """\
-<!-- Written by `make docs` from the commands' help. Edit the help, not this page. -->
-
-# Commands
-
-This page has the same text as `replicheck COMMAND --help`. The [glossary](glossary.md) defines its
-words, and [Verdicts](verdicts.md#the-decision) explains the exit codes.
-"""
+PAGE = Path(__file__).with_name("reference.md")
+_GENERATED = re.compile(r"(<!-- Written by `make docs`.*?-->\n).*?(<!-- The end of)", re.DOTALL)
 
 Command = TyperCommand | TyperGroup
+Row = tuple[str, str]  # an argument or a flag, and its meaning
 
 
 def walk(group: TyperGroup, path: str) -> Iterator[tuple[str, Command]]:
@@ -30,11 +25,10 @@ def walk(group: TyperGroup, path: str) -> Iterator[tuple[str, Command]]:
     for name in group.list_commands(context):
         command = group.get_command(context, name)
         assert isinstance(command, Command), name
-        if command.hidden:
-            continue
-        yield f"{path} {name}", command
         if isinstance(command, TyperGroup):
             yield from walk(command, f"{path} {name}")
+        elif not command.hidden:
+            yield f"{path} {name}", command
 
 
 def as_markdown(text: str) -> str:
@@ -45,50 +39,68 @@ def as_markdown(text: str) -> str:
     return "`".join(parts)
 
 
-def table(headings: tuple[str, str], rows: list[tuple[str, str]]) -> str:
-    """Returns a Markdown table of two columns."""
-    lines = []
-    for row in (headings, ("---", "---"), *rows):
-        cells = [cell.replace("|", "\\|") for cell in row]
+def table(rows: Iterable[Row]) -> str:
+    """Returns a Markdown table of arguments or flags."""
+    lines = ["| name | meaning |", "|---|---|"]
+    for name, meaning in rows:
+        cells = [cell.replace("|", "\\|") for cell in (f"`{name}`", as_markdown(meaning))]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
 
 
-def paragraphs(command: Command) -> list[str]:
-    """Returns the paragraphs of a command's description."""
-    return [as_markdown(part) for part in inspect.cleandoc(command.help or "").split("\n\n")]
-
-
-def section(path: str, command: Command) -> str:
-    """Returns one command's heading, description, usage line, arguments and options."""
-    context = typer.Context(command, info_name=path)
-    usage = " ".join([path, *command.collect_usage_pieces(context)])
-    parts = [f"## {path}\n", *(f"{part}\n" for part in paragraphs(command)), f"```\n{usage}\n```\n"]
+def rows_of(command: Command) -> list[Row]:
+    """Returns a command's arguments and flags, as `--help` describes them."""
     rows = []
     for parameter in command.params:
-        record = parameter.get_help_record(context)
+        record = parameter.get_help_record(typer.Context(command))
         if record is None:  # a hidden option
             continue
         name, meaning = record
         if isinstance(parameter, TyperArgument):
             name = re.sub(r" <[^>]*>$", "", name)  # its Python type
-        rows.append((f"`{name}`", as_markdown(meaning)))
-    if rows:
-        parts.append(table(("argument or option", "meaning"), rows))
+        if meaning:
+            rows.append((name, meaning))
+    return rows
+
+
+def shared_flags(commands: Iterable[Command]) -> list[Row]:
+    """Returns the flags that mean the same in several commands, each with its commonest meaning."""
+    counts = Counter(row for command in commands for row in rows_of(command))
+    shared: dict[str, Row] = {}
+    for row, count in counts.most_common():
+        if count > 1 and row[0].startswith("-"):
+            shared.setdefault(flag_of(row), row)
+    return sorted(shared.values(), key=lambda row: row[0].lstrip("-"))
+
+
+def flag_of(row: Row) -> str:
+    return row[0].split()[0]
+
+
+def section(path: str, command: Command, shared: Collection[Row]) -> str:
+    """Returns one command's heading, its description, its own flags and its shared ones."""
+    paragraphs = inspect.cleandoc(command.help or "").split("\n\n")
+    parts = [f"### {path}\n", *(f"{as_markdown(text)}\n" for text in paragraphs)]
+    rows = rows_of(command)
+    if own := [row for row in rows if row not in shared]:
+        parts.append(table(own))
+    if others := [f"`{flag_of(row)}`" for row in rows if row in shared]:
+        parts.append(f"[Shared flags](#shared-flags): {', '.join(others)}.\n")
     return "\n".join(parts)
 
 
 def page() -> str:
-    """Returns the whole page: an index, then a section for each command."""
+    """Returns the whole page, with its generated part renewed."""
     root = get_command(make_app())
     assert isinstance(root, TyperGroup)
-    commands = list(walk(root, "replicheck"))
-    index = []
-    for path, command in commands:
-        link = f"[`{path.removeprefix('replicheck ')}`](#{path.replace(' ', '-')})"
-        index.append((link, paragraphs(command)[0]))
-    sections = [section(path, command) for path, command in commands]
-    return "\n".join([INTRODUCTION, table(("command", "what it does"), index), *sections])
+    commands = dict(walk(root, "replicheck"))
+    shared = shared_flags(commands.values())
+    sections = [section(path, command, shared) for path, command in commands.items()]
+    text = "\n".join(["", *sections, "### Shared flags\n", table(shared), ""])
+    renewed, count = _GENERATED.subn(lambda m: m[1] + text + m[2], PAGE.read_text("utf-8"))
+    if count != 1:
+        raise SystemExit(f"{PAGE} needs the two comments of `make docs` around its commands")
+    return renewed
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ from markdown_it import MarkdownIt
 
 from samples import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]
+PAGES += sorted(ROOT.glob("docs/*.md"))
 
 
 def tokens(page):
@@ -57,6 +58,19 @@ def broken_links(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_resolve(page):
     assert broken_links(page) == []
+
+
+def test_the_links_of_the_cases_and_of_the_results_resolve():
+    pages = [*ROOT.glob("cases/*/README.md"), ROOT / "reports/results.md"]
+    assert {str(page): broken for page in pages if (broken := broken_links(page))} == {}
+
+
+def test_each_page_that_the_code_names_exists():
+    patterns = ("harness/**/*.py", "benchmarks/*.py", "ci/*", "action.yml", "Makefile")
+    files = [file for pattern in patterns for file in ROOT.glob(pattern) if file.is_file()]
+    named = {name for file in files for name in re.findall(r"docs/[\w-]+\.md", file.read_text())}
+    assert named
+    assert [name for name in sorted(named) if not (ROOT / name).exists()] == []
 
 
 def test_a_missing_file_or_heading_is_noticed(tmp_path):

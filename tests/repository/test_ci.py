@@ -128,7 +128,7 @@ def test_actionlint_passes(tmp_path):
     subprocess.run([actionlint, *config, *WORKFLOWS], cwd=ROOT, check=True)
 
     # It checks an action's metadata where a workflow uses it, and its steps only as a workflow's.
-    guide = (ROOT / "docs/upgrade-gate.md").read_text().split("```yaml\n")[1].split("```")[0]
+    guide = (ROOT / "docs/gate.md").read_text().split("```yaml\n")[1].split("```")[0]
     action = yaml.safe_load((ROOT / "action.yml").read_text())
     called = {"inputs": {name: {"type": "string"} for name in action["inputs"]}}
     job = {"runs-on": "ubuntu-latest", "steps": action["runs"]["steps"]}

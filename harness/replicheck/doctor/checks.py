@@ -37,7 +37,7 @@ def check_host(options: RunOptions, stacks: Sequence[Stack]) -> Iterator[HostChe
     for stack in stacks:
         yield _damage(stack, options, has_to_build=stack in missing) or _stack(stack, options)
     if not usable:
-        advice = "Use a host with other cards or another platform; see docs/stacks.md."
+        advice = "Use a host with other cards or another platform; see docs/gpu.md."
         yield HostCheck(
             "stacks", "fault", "none can run here, so every cell would be skipped", advice
         )

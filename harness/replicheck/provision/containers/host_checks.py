@@ -78,7 +78,7 @@ def _base(client: DockerClient, name: str) -> tuple[HostCheck, bases.Base | None
             return HostCheck("base", "ok", f"{name} is in REPLICHECK_ARCHIVE"), None
     except MachineError as error:
         return HostCheck("base", "fault", str(error)), None
-    advice = "A run pulls it. On a host that reaches no registry, see docs/containers.md."
+    advice = "A run pulls it. On a host that reaches no registry, see docs/stacks.md."
     return HostCheck("base", "note", f"{name} is not in the engine", advice), None
 
 
