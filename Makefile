@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 WORKERS := -n 2 --dist loadgroup
 
-.PHONY: run test test-quick test-all mutation lint bench bench-faults bench-containers bench-images results schema docs
+.PHONY: run test test-quick test-all mutation lint bench bench-faults bench-containers bench-images results schema docs site
 
 run: $(INSTALLED)  ## the core cases; ARGS="--devices 2" adds flags
 	$(BIN)/replicheck run --tag core $(ARGS)
@@ -26,7 +26,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/mypy harness benchmarks reports/results.py docs/*.py docs/examples ci/nightly cases/conftest.py
+	$(BIN)/mypy harness benchmarks reports/results.py docs/*.py docs/examples docs/website ci/nightly cases/conftest.py
 	$(BIN)/mypy ci/action
 	for case in cases/*/case.toml; do $(BIN)/mypy "$${case%/case.toml}" || exit 1; done
 
@@ -64,6 +64,10 @@ schema: $(INSTALLED)
 docs: $(INSTALLED)  ## rewrite the generated parts of docs/reference.md and docs/gpu.md
 	$(BIN)/python docs/make_commands.py
 	$(BIN)/python docs/make_gpu_table.py
+
+site: $(INSTALLED)  ## the manual and the catalogue; SOURCE_URL= is where the repository's files are
+	rm -rf build/site
+	PYTHONPATH=docs:reports $(BIN)/python -m website build/site $(if $(SOURCE_URL),--source-url "$(SOURCE_URL)")
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "replicheck needs Python 3.11 or later; name one with make PYTHON=...")'

@@ -88,7 +88,7 @@ def _bug(cells: Sequence[Cell], verdicts: Mapping[str, str]) -> list[str]:
     working = [cell for cell in repros if cell.stack.name not in {c.stack.name for c in failing}]
     expected = [e for e in case.spec.expect if e.variant.startswith("repro")]
     symptoms = [name for name in SYMPTOMS if any(getattr(e, name) for e in expected)]
-    ranges = dict.fromkeys(_range(case, e.when) for e in expected)
+    ranges = dict.fromkeys(inferred_range(case, e.when) for e in expected)
     return [
         _link(case),
         case.spec.kind,
@@ -100,7 +100,7 @@ def _bug(cells: Sequence[Cell], verdicts: Mapping[str, str]) -> list[str]:
     ]
 
 
-def _range(case: Case, when: Mapping[str, str]) -> str:
+def inferred_range(case: Case, when: Mapping[str, str]) -> str:
     """`when`, with the bounds of `requires` on the sides that it leaves open."""
     words = []
     for name in case.deciding_packages:

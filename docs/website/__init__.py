@@ -1,0 +1,1 @@
+"""Builds the website: the manual, and a catalogue of the bugs. `make site` runs it."""
