@@ -319,14 +319,6 @@ def test_a_confinement_that_does_not_hold_is_found_out(desk):
     assert "started" not in result.log
 
 
-def test_an_older_releases_originals_are_named_once_and_stay(desk):
-    journal = desk.home / ".local/state/replicheck/originals/abc@host"
-    desk.fill(journal / "kept/1", journal / "events")
-    assert str(journal) in desk.check("", may_change=["told"]).stderr
-    assert str(journal) not in desk.check("").stderr
-    assert (journal / "kept/1").read_text() == "precious 1"
-
-
 ROTATES = """
 import os
 assert os.listdir("ckpt") == ["best"], "each run begins alike"

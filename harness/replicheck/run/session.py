@@ -15,7 +15,6 @@ from typing import TypeVar
 from replicheck.execute import self_test
 from replicheck.execute.cell_files import read_evidence
 from replicheck.execute.options import RunOptions
-from replicheck.execute.sandbox import old_originals
 from replicheck.judge.observed_symptom import ObservedCell
 from replicheck.model.cell import Cell, references, stacks_of
 from replicheck.model.stack import Stack
@@ -189,8 +188,6 @@ def open_session(
     """
     check_storable(sys.argv[1:])
     temporary.remove_abandoned()
-    for line in old_originals.notices():
-        progress.note(line)
     store = Store(new_run_folder(options.out, "--out", options.resume))
     with (
         store.owned(),
