@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+DIST := dist
+VERSION = $(shell $(BIN)/python -c 'import tomllib; print(tomllib.load(open("pyproject.toml", "rb"))["project"]["version"])')
 WORKERS := -n 2 --dist loadgroup
 
-.PHONY: run test test-quick test-all mutation lint bench bench-faults bench-containers bench-images results schema docs site
+.PHONY: run test test-quick test-all mutation lint bench bench-faults bench-containers bench-images results schema docs site dist
 
 run: $(INSTALLED)  ## the core cases; ARGS="--devices 2" adds flags
 	$(BIN)/replicheck run --tag core $(ARGS)
@@ -68,6 +70,11 @@ docs: $(INSTALLED)  ## rewrite the generated parts of docs/reference.md and docs
 site: $(INSTALLED)  ## the manual and the catalogue; SOURCE_URL= is where the repository's files are
 	rm -rf build/site
 	PYTHONPATH=docs:reports $(BIN)/python -m website build/site $(if $(SOURCE_URL),--source-url "$(SOURCE_URL)")
+
+dist: $(INSTALLED)  ## the source archive and the wheel; TAG=v1.2.3 must be the package's version
+	@[ "$${TAG:-v$(VERSION)}" = "v$(VERSION)" ] \
+		|| { echo "The tag $$TAG is not v$(VERSION), the version in pyproject.toml." >&2; exit 1; }
+	$(BIN)/uv build --no-create-gitignore --out-dir "$(DIST)"
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "replicheck needs Python 3.11 or later; name one with make PYTHON=...")'

@@ -1,20 +1,25 @@
 """The package as a user installs it, away from the checkout."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from uv import find_uv_bin
 
+from manual import tutorial_steps
 from samples import GUARD, RIGHT, ROOT
 
 pytestmark = pytest.mark.stacks
 
+VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
 
-def call(*command, cwd=None):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+
+def call(*command, cwd=None, env=None):
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -37,15 +42,49 @@ def files(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
 
 
+def package_from(source, checkout, folder):
+    """What a user would give to an installer."""
+    if source == "git":
+        return f"git+{checkout.as_uri()}"
+    call(find_uv_bin(), "build", "--out-dir", folder, checkout)  # the wheel is built from the sdist
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("installer", ["uv-tool", "pip"])
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_tutorial_works_with_each_kind_of_installation(tmp_path_factory, source, installer):
+    folder = tmp_path_factory.mktemp("installed")
+    checkout = repository(tmp_path_factory.mktemp("checkout"))
+    package = package_from(source, checkout, folder)
+    pinned = ("--constraint", ROOT / "constraints.txt")
+    if installer == "pip":
+        call(sys.executable, "-m", "venv", folder / "venv")
+        call(folder / "venv/bin/pip", "install", *pinned, package)
+        programs = folder / "venv/bin"
+    else:
+        programs = folder / "bin"
+        env = os.environ | {"UV_TOOL_DIR": str(folder / "tools"), "UV_TOOL_BIN_DIR": str(programs)}
+        call(
+            find_uv_bin(), "tool", "install", "--python", sys.executable, *pinned, package, env=env
+        )
+    shutil.rmtree(checkout)
+    assert (programs / "replicheck").exists(), "or the checkout's own program would run"
+
+    work = tmp_path_factory.mktemp("tutorial")
+    for step in tutorial_steps():
+        step.follow(work, programs)
+    records = work.glob("reports/runs/*/run.json")
+    assert {json.loads(path.read_text())["replicheck"] for path in records} == {VERSION}
+
+
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_it_runs_from_any_folder(project, tmp_path_factory, source):
     folder = tmp_path_factory.mktemp("with a space")
     checkout = repository(tmp_path_factory.mktemp("checkout"))
     uv = find_uv_bin()
-    package = f"git+{checkout.as_uri()}"
-    if source == "wheel":
-        call(uv, "build", "--out-dir", folder, checkout)  # the wheel is built from the sdist
-        (package,) = folder.glob("*.whl")
+    package = package_from(source, checkout, folder)
     call(uv, "venv", "--python", sys.executable, folder / "venv")
     constraints = ("--constraint", ROOT / "constraints.txt")
     call(uv, "pip", "install", "--python", folder / "venv", *constraints, package)
