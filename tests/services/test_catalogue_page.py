@@ -48,6 +48,13 @@ class Page:
     def find(self, selector):
         return self.browser.find_element("css selector", selector)
 
+    def click(self, selector):
+        """The theme scrolls smoothly, and the driver would click before the element is there."""
+        element = self.find(selector)
+        scroll = "arguments[0].scrollIntoView({behavior: 'instant', block: 'center'})"
+        self.browser.execute_script(scroll, element)
+        element.click()
+
     def enter(self, **fields):
         self.browser.execute_script("document.getElementById('filters').reset()")
         for name, text in fields.items():
@@ -77,7 +84,7 @@ def test_a_reader_learns_whether_a_release_is_affected(page, bugs):
     assert shown["make_mesh_explicit_axes"] == "not-seen"
     assert "scalar_loss_unscaled" not in shown
 
-    page.find("#vmap_shard_map_psum summary").click()
+    page.click("#vmap_shard_map_psum summary")
     story = page.find("#vmap_shard_map_psum").text
     assert "Affected (tested) The bug was reproduced on jax 0.8.1." in story
     assert all(part in story for part in ("Symptom", "Cause", "jax>=0.8.1,<0.9.0"))
@@ -133,7 +140,7 @@ def test_the_search_and_the_filters(page, bugs):
 
 def test_a_link_from_the_manual_opens_its_bug(page, site):
     page.browser.get((site / "index.html").as_uri())
-    page.browser.find_element("link text", "YOLO").click()
+    page.click("a[href$='#yolo_loss_concat']")
     assert "cannot concatenate" in page.find("#yolo_loss_concat[open] .title").text
     page.open("?jax=0.8.0#yolo_loss_concat")
     assert page.find("#yolo_loss_concat .diff").is_displayed()
