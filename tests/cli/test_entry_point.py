@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 
@@ -49,3 +50,15 @@ def test_each_command_starts_in_a_new_interpreter(project, command):
     project.may_fork = False
     result = project.command(command, "--help")
     assert (result.code, f"replicheck {command}" in result.stdout) == (0, True), result.stderr
+
+
+def test_version_prints_the_release_that_is_installed(project):
+    result = project.command("--version")
+    assert (result.code, result.stdout) == (0, f"replicheck {metadata.version('replicheck')}\n")
+
+
+def test_the_metadata_is_not_imported_unless_the_version_is_asked_for():
+    command = [sys.executable, "-X", "importtime", "-m", "replicheck", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--version" in done.stdout
+    assert ("typer" in done.stderr, "importlib.metadata" in done.stderr) == (True, False)

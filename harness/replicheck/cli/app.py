@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Collection, Iterable
+from typing import Annotated
 
 import typer
 
@@ -43,12 +44,32 @@ def make_app(imported: Collection[str] = COMMANDS) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+    app.callback()(_own_flags)
     for name, summary in COMMANDS.items():
         if name in imported:
             app.add_typer(importlib.import_module(f"replicheck.cli.{name.replace('-', '_')}").app)
         else:
             app.command(name, short_help=summary)(_not_imported)
     return app
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata  # slow to import
+
+        print(f"replicheck {metadata.version('replicheck')}")
+        raise typer.Exit
+
+
+def _own_flags(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version and exit."
+        ),
+    ] = False,
+) -> None:
+    """Declares the flags that come before a command's name."""
 
 
 def _not_imported() -> None:
