@@ -1,5 +1,6 @@
 """The entry points in ci/, and the workflows that call them."""
 
+import runpy
 import subprocess
 import sys
 import threading
@@ -7,7 +8,9 @@ from pathlib import Path
 
 import pytest
 import yaml
+from typer.main import get_command
 
+from replicheck.cli.app import make_app
 from replicheck.model.stack import host_platform
 from replicheck.provision import installers, locking, prefix
 from samples import GUARD, RIGHT, ROOT, SUMMED
@@ -75,6 +78,65 @@ def test_a_night_without_gpus_does_not_fall_back(project):
     project.simulate_cards()
     code, summary = nightly(project, "--out", "night", "--no-latest")
     assert (code, "On GPUs: 1 error." in summary, "virtual" in summary) == (3, True, False)
+
+
+def night_with_a_stand_in(folder, *flags):
+    """Runs ci/nightly on a replicheck that does nothing. Returns its commands and the summary."""
+    program, log = folder / "replicheck", folder / "commands"
+    program.write_text(f'#!/bin/sh\necho "$*" >> "{log}"\n')
+    program.chmod(0o755)
+    command = [sys.executable, "-S", ROOT / "ci/nightly", "--out=night", "--device-kind=cpu"]
+    subprocess.run([*command, *flags], cwd=folder, env={"REPLICHECK": str(program)})
+    return log.read_text().splitlines(), (folder / "night/report.md").read_text()
+
+
+def suites_swept(commands):
+    return [command.split()[2] for command in commands if command.startswith("sweep ")]
+
+
+@pytest.mark.parametrize(
+    "flags", ["", "--repeat 3", "--repeat=3 --fresh", "--python 3.11 --resume -s --pdb"]
+)
+def test_a_flag_that_chooses_no_cells_keeps_the_sweeps(tmp_path, flags):
+    commands, summary = night_with_a_stand_in(tmp_path, *flags.split())
+    assert commands[0].startswith(f"run {flags}")
+    assert suites_swept(commands) == ["jax", "keras-tensorflow", "keras-jax"]
+    assert "Sweeps left out" not in summary
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ("--repeat 3 yolo_loss_concat", "the night was narrowed by `yolo_loss_concat`"),
+        ("--fresh --tag core --shard=1/2", "the night was narrowed by `--tag core --shard=1/2`"),
+        ("--devices 1", "`--devices` has only one device"),
+        ("--no-sweep", "`--no-sweep` was given"),
+        ("--no-latest", "`--no-latest` was given"),
+    ],
+)
+def test_the_summary_says_why_a_night_has_no_sweeps(tmp_path, flags, reason):
+    commands, summary = night_with_a_stand_in(tmp_path, *flags.split())
+    assert suites_swept(commands) == []
+    assert f"No sweep ran for jax, keras-tensorflow, keras-jax, because {reason}" in summary
+
+
+def test_a_narrowed_night_sweeps_the_suites_that_it_is_asked_to(tmp_path):
+    commands, summary = night_with_a_stand_in(tmp_path, "--tag=core", "--sweep=jax")
+    assert suites_swept(commands) == ["jax"]
+    assert "No sweep ran for keras-tensorflow, keras-jax, because `--sweep`" in summary
+
+
+def test_only_the_flags_of_run_that_choose_cells_narrow_a_night():
+    """A new flag of `run` fails here, until someone decides whether it narrows a night."""
+    narrowing_words = runpy.run_path(str(ROOT / "ci/nightly"))["narrowing_words"]
+    own = subprocess.check_output([sys.executable, ROOT / "ci/nightly", "--help"], text=True)
+    run = get_command(make_app(["run"])).commands["run"]
+    flags = {flag for parameter in run.params for flag in parameter.opts}
+    passed_on = {flag for flag in flags if flag.startswith("-") and flag not in own.split()}
+    assert {flag for flag in passed_on if narrowing_words([flag])} == {
+        *("--tag", "--variant", "--stack", "--cases"),
+        *("--shard", "--failed", "--skipped"),
+    }
 
 
 @stacks
