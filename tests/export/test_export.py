@@ -72,6 +72,7 @@ def test_an_old_keras_installs_beside_a_new_tensorflow_as_the_report_says(projec
         ("uneven_last_batch_jax", "current", "IndivisibleError: One of device_put args"),
         ("multi_worker_fit", "current", "ValueError: "),
         ("ordered_callback_abort", "jax0.4.38", "Check failed"),
+        ("empty_window_division", "jax", "Floating-point exception"),
     ],
 )
 def test_built_in_cases_raise_the_frameworks_error(project, case, stack, failure):

@@ -15,7 +15,7 @@ from replicheck.judge.arrays import wide
 from replicheck.judge.observed_symptom import ObservedCell
 from replicheck.judge.tolerance import FixedTolerance
 from replicheck.model.cell import Cell
-from replicheck.model.expectation import Diverges, Hangs, Symptom
+from replicheck.model.expectation import Crashes, Diverges, Hangs, Symptom
 from replicheck.model.versions import unmet
 from replicheck.support import paths
 from replicheck.support.errors import BadInput
@@ -42,6 +42,7 @@ def standalone(case: Case, observed: ObservedCell, symptom: Symptom) -> dict[str
         devices=cell.devices,
         processes=spec.processes,
         hangs=isinstance(symptom, Hangs),
+        crashes=isinstance(symptom, Crashes),
         deadline=f"{spec.deadline:g}",
         wrong=wrong,
     )
