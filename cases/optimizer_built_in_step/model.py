@@ -17,7 +17,8 @@ def build() -> Any:
 
 
 def flat_weights(model: Any) -> Any:
-    return np.concatenate([weight.ravel() for weight in model.get_weights()])
+    weights = model.get_weights() if model.built else data.first_weights()
+    return np.concatenate([weight.ravel() for weight in weights])
 
 
 def train(strategy: Any, model: Any, optimizer: Any) -> None:

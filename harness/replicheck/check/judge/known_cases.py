@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from replicheck.catalog.case import Case
 from replicheck.judge.arrays import is_device_count
 from replicheck.model.cell import Cell
-from replicheck.model.expectation import Diverges, Hangs, Raises, Symptom
+from replicheck.model.expectation import Diverges, Expectation, Hangs, Raises, Symptom
 from replicheck.model.finding import Finding
 from replicheck.model.frameworks import FRAMEWORKS
 from replicheck.model.outcome import Evidence
@@ -57,7 +57,7 @@ def matching_cases(
         and (case.spec.processes == 1 or len(trace.processes) > 1)
         and set(case.framework.packages) <= imported
         and any(
-            TRAITS.intersection(case.spec.tags) <= own
+            (TRAITS.intersection(case.spec.tags) <= own or _is_verbatim(expectation, evidence))
             and expectation.variant.startswith("repro")
             and expectation.covers(expectation.variant, cell.devices, cell.device_kind, packages)
             and _shows(expectation.symptom, case, evidence, finding)
@@ -65,6 +65,12 @@ def matching_cases(
             for expectation in case.spec.expect
         )
     ]
+
+
+def _is_verbatim(expectation: Expectation, evidence: Evidence) -> bool:
+    """Whether the script raised the case's very error, which says more than any trait."""
+    symptom = expectation.symptom
+    return isinstance(symptom, Raises) and bool(re.search(symptom.match, evidence.outcome.message))
 
 
 def _traits(trace: Trace, finding: Finding, findings: Sequence[Finding], devices: int) -> set[str]:
