@@ -1,7 +1,7 @@
 """The speed and the memory of a long sweep of JAX. Exits 1 if a budget is missed.
 
-`python benchmarks/sweep.py [BUDGET]`; the default is an hour of combinations. The memory is that of
-replicheck and all its workers, sampled each second.
+`python benchmarks/sweep.py [BUDGET [FLAG...]]`; the default is an hour of combinations. The memory
+is that of replicheck and all its workers, sampled each second. The record stays in reports/runs/.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from measure import REPLICHECK, measured
 
 from replicheck.record.sweep_json import read_sweep
 from replicheck.support import thread_pool
+from replicheck.sweep.plan import DEFAULT_STACK
 
 LEAST_SPEED = 2.0  # programs a second, for each core
 MOST_GROWTH = 1.25  # from the first quarter of the combinations to the last
@@ -33,10 +34,10 @@ def megabytes(host: psutil.Process) -> tuple[float, float]:
 
 
 def main(budget: str = "1h", *flags: str) -> int:
-    measured("stacks", "build", "jax")
+    measured("stacks", "build", DEFAULT_STACK)
     samples = []
     with tempfile.TemporaryDirectory() as name, Path(name, "log").open("w+") as log:
-        out = Path(name, "out")
+        out = Path("reports/runs", f"benchmark-sweep-{time.time():.0f}")
         command = [REPLICHECK, "sweep", "--suite=jax", f"--budget={budget}", f"--out={out}", *flags]
         host = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
         while host.poll() is None:

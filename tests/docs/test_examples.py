@@ -30,6 +30,7 @@ def clone(tmp_path):
         pytest.param("check.md", marks=stacks),
         pytest.param("nightly.md", marks=[stacks, slow]),
         pytest.param("gate.md", marks=[stacks, slow]),
+        pytest.param("sweep.md", marks=[stacks, slow]),
     ],
 )
 def test_a_page_opens_with_real_output(clone, page):

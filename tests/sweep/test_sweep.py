@@ -13,6 +13,8 @@ from upgrade.test_gate import gate, junit_code
 
 from replicheck.catalog.catalog import Catalog
 from replicheck.provision import prefix
+from replicheck.sweep.jax_program import JaxProgram
+from replicheck.sweep.program import ListedCall
 from samples import GUARD, RIGHT, ROOT
 
 pytestmark = pytest.mark.stacks
@@ -138,10 +140,12 @@ def test_a_correct_part_of_keras_is_green_with_its_combinations(project):
 def test_shards_together_run_what_one_sweep_does(project):
     names = only("numpy.sin", "numpy.cos", "numpy.tan", "numpy.exp", "numpy.flipud")
     whole = sweep(project, "jax", *names).sweep
-    parts = [sweep(project, "jax", *names, "--shard", f"{i}/2").sweep for i in (1, 2)]
-    assert sum(part["first_pass"]["programs"] for part in parts) == whole["first_pass"]["programs"]
-    covered = [name for part in parts for name in part["coverage"]["covered"]]
-    assert sorted(covered) == whole["coverage"]["covered"]
+    parts = [sweep(project, "jax", *names, "--shard", f"{i}/2").out for i in (1, 2)]
+    assert project.command("report", *parts, "--out", "merged.json").code == 0
+    merged = json.loads((project.folder / "merged.json").read_text())
+    assert merged["first_pass"]["programs"] == whole["first_pass"]["programs"]
+    for field in ("command", "programs", "coverage"):
+        assert merged[field] == whole[field]
 
 
 @slow
@@ -220,3 +224,71 @@ def test_a_bug_that_was_fixed_and_has_come_back_is_new(project):
 def test_a_name_that_the_release_lacks_is_refused(project):
     result = project.stored("sweep", "--suite", "jax", "--only", "cumsun")
     assert (result.code, 'the nearest is "cumsum"' in result.stderr) == (2, True)
+
+
+def verified_case_of(project, result):
+    script = result.out / result.findings[0]["script"]
+    made = project.command("new", "found", "--finding", script, "--cases", "cases")
+    assert made.code == 0, made.stderr
+    verified = project.stored("verify", "found", "--repeat", "2", "--cases", "cases")
+    assert verified.code == 0, verified.stdout
+    return verified.verdicts
+
+
+@slow
+@pytest.mark.parametrize(
+    ("suite", "setting"),
+    [
+        ("keras-tensorflow", "short last batch"),
+        ("keras-tensorflow", "mask"),
+        ("keras-jax", "uneven last batch"),
+    ],
+)
+def test_a_finding_in_keras_gives_a_case_that_verifies(project, suite, setting):
+    verdicts = verified_case_of(project, sweep(project, suite, *only(setting)))
+    assert (verdicts["repro", 2], verdicts["fixed", 2]) == ("reproduced", "passed")
+
+
+def test_a_fault_of_two_processes_alone_is_found(project):
+    flags = (*sabotaged(project, "jax", "jax"), *only("two processes", "numpy.cumprod"))
+    result = sweep(project, "jax", *flags)
+    assert [(f["symptom"], f["features"]) for f in result.findings] == [
+        ("differs", ["jax.numpy.cumprod", "two processes"])
+    ]
+
+
+@slow
+def test_a_finding_on_two_processes_gives_a_case_of_two_processes(project):
+    """No real bug of the sweep needs them, so one that does not is put on two."""
+    result = sweep(project, "jax", "--stack", "jax", *only("dynamic_update_index_in_dim"))
+    template = "lax.dynamic_update_index_in_dim(x, y, z, 0)"
+    call = ListedCall(
+        name="update", role="operation", template=template, inputs=("RC", "C", ":past")
+    )
+    on_two = JaxProgram(4, (call,), has_two_processes=True)
+    result.findings[0].update(program=on_two.source(), workaround=None)
+    (result.out / "sweep.json").write_text(json.dumps(result.sweep))
+    verdicts = verified_case_of(project, result)
+    assert (verdicts["repro", 4], verdicts["fixed", 4]) == ("reproduced", "passed")
+    assert "processes = 2" in (project.cases / "found/case.toml").read_text()
+
+
+@slow
+def test_draws_optax_and_orbax_are_compared(project):
+    names = ["jax.nn.initializers.he_normal", "jax.random.normal", "optax.adafactor"]
+    names += ["orbax.checkpoint.CheckpointManager"]
+    result = sweep(project, "jax", *only(*names))
+    assert (result.code, sorted(result.sweep["coverage"]["covered"])) == (0, names)
+    assert set(result.sweep["programs"]) == {"agrees"}
+
+
+def test_a_library_that_the_stack_lacks_is_named(project):
+    result = project.stored("sweep", "--suite", "jax", "--stack", "jax", "--only", "optax.adam")
+    assert (result.code, "the stack does not have this package" in result.stderr) == (2, True)
+
+
+@slow
+@pytest.mark.parametrize("suite", ["keras-tensorflow", "keras-jax"])
+def test_keras_resumes_on_other_devices_and_draws_its_first_weights_alike(project, suite):
+    result = sweep(project, suite, *only("*resumed*", "initializers.HeNormal"))
+    assert (result.code, set(result.sweep["programs"])) == (0, {"agrees"}), result.stdout

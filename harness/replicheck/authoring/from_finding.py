@@ -22,9 +22,19 @@ from replicheck.support.paths import display_path
 from replicheck.support.progress import Progress
 from replicheck.support.text import code_span
 
+_ON_ALL = "values = run({devices}, np.random.RandomState(0))"
+_JOINING = """\
+cluster = replicheck_probe.cluster()
+if len(cluster.workers) > 1:
+    join(cluster.rank, len(cluster.workers), cluster.coordinator)
+"""
+_ON_EACH = """\
+for device in replicheck_probe.devices():
+    with {placing}(device):
+        {seeding}values = run([device], np.random.RandomState(0))"""
+_SEEDING = "keras.utils.set_random_seed(0)\n"
 _RECORDING = """
-
-for name, value in run(replicheck_probe.devices(), np.random.RandomState(0)).items():
+for name, value in values.items():
     replicheck_probe.record(name, value)
 """
 _README = """\
@@ -46,7 +56,7 @@ On {devices} {kind}: {details}. One device works. `replicheck sweep` found it on
 
 There is no report yet: the program is the sweep's own.
 """
-_NOTHING_SPLIT = "`fixed.py` keeps every array whole on each device. That is a workaround, no fix."
+_NOTHING_SPLIT = "`fixed.py` does the whole work on each device. That is a workaround, and no fix."
 
 
 def case_of_finding(
@@ -90,11 +100,20 @@ def _read(script: Path) -> tuple[Sweep, Finding]:
 
 def _files(sweep: Sweep, finding: Finding, stacks: Mapping[str, Stack]) -> dict[str, str]:
     framework = FRAMEWORKS[sweep.suite]
-    repro = _variant(finding.program)
-    files = scaffold.case_files(framework, stacks, repro) | {"repro.py": repro}
+    has_two = "\ndef join(" in finding.program
+    seeding = _SEEDING if "keras" in framework.packages else ""
+    on_all = _ON_ALL.format(devices="jax.devices()" if has_two else "replicheck_probe.devices()")
+    repro = _variant(finding.program, _JOINING * has_two + seeding + on_all)
     if finding.workaround:
-        files["fixed.py"] = _variant(finding.workaround)
+        fixed = _variant(finding.workaround, on_all)
+    else:
+        placing = "jax.default_device" if framework.backend == "jax" else "tf.device"
+        on_each = _ON_EACH.format(placing=placing, seeding=seeding and seeding + " " * 8)
+        fixed = _variant(finding.program, on_each)
+    files = scaffold.case_files(framework, stacks, repro) | {"repro.py": repro, "fixed.py": fixed}
     document = tomlkit.parse(files["case.toml"])
+    if has_two:
+        document["processes"] = 2
     document["title"] = f"On several devices, {finding.title} {finding.symptom}"
     document["devices"] = [1, sweep.devices]
     document["sweep"] = [tomlkit.string(re.escape(finding.signature).replace("\\ ", " "))]
@@ -108,10 +127,13 @@ def _files(sweep: Sweep, finding: Finding, stacks: Mapping[str, Stack]) -> dict[
         details=code_span(finding.details),
         versions=", ".join(f"{name} {sweep.packages[name]}" for name in framework.packages),
         cause=f"It is not known. The programs that show it use {code_span(finding.signature)}.",
-        fix=_NOTHING_SPLIT if finding.workaround else "TODO: what `fixed.py` changes.",
+        fix=_NOTHING_SPLIT,
     )
     return files
 
 
-def _variant(program: str) -> str:
-    return program.replace("\n\n\ndef run", "\n\nimport replicheck_probe\n\n\ndef run") + _RECORDING
+def _variant(program: str, running: str) -> str:
+    imports, _, functions = program.partition("\n\n\ndef ")
+    if "jax." in running and "import jax\n" not in imports:
+        imports = f"import jax\n{imports}"
+    return f"{imports}\n\nimport replicheck_probe\n\n\ndef {functions}\n\n{running}{_RECORDING}"

@@ -23,7 +23,7 @@ def report(
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="PATH", help="Default: print it.")] = None,
 ) -> None:
-    """Merge runs into one report. It exits as one run of all their cells would."""
+    """Merge runs, or the shards of a sweep, into one report. It exits as the whole would."""
     text, decision = write_report(runs, since or (), kind, out)
     if not out:
         sys.stdout.buffer.write(text.encode())

@@ -11,7 +11,6 @@ from replicheck.cli.shared import flags
 from replicheck.cli.shared.progress import TerminalProgress
 from replicheck.cli.shared.terminal import say, stdout
 from replicheck.execute.options import RunOptions
-from replicheck.model.frameworks import FRAMEWORKS
 from replicheck.provision.resolver import Resolver
 from replicheck.record import sweep_json
 from replicheck.record.store import check_storable
@@ -20,7 +19,14 @@ from replicheck.run import selection, shards
 from replicheck.support.cancellation import stop_on_signals
 from replicheck.support.paths import display_path
 from replicheck.sweep import report
-from replicheck.sweep.plan import DEFAULT_BUDGET, MAX_DEVICES, SweepPlan, check_suite, parse_budget
+from replicheck.sweep.plan import (
+    DEFAULT_BUDGET,
+    DEFAULT_STACK,
+    MAX_DEVICES,
+    SweepPlan,
+    check_suite,
+    parse_budget,
+)
 from replicheck.sweep.suites import SUITES
 from replicheck.sweep.sweep import new_sweep_folder, run_sweep
 
@@ -32,7 +38,7 @@ def sweep(
     suite: Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(SUITES)}.")],
     stack: Annotated[
         str | None,
-        typer.Option(metavar="REF", help=f"{flags.STACK_FORMS} Default: the newest locked one."),
+        typer.Option(metavar="REF", help=f"{flags.STACK_FORMS} Default: {DEFAULT_STACK}."),
     ] = None,
     python: flags.Python = None,
     seed: flags.Seed = 0,
@@ -74,16 +80,16 @@ def sweep(
     options = RunOptions(
         runtime, device_kind, base_image, memory, executor, jobs=jobs, out=out, env=env or ()
     )
-    reference = stack or FRAMEWORKS[check_suite(suite)].default_stack
+    check_suite(suite)
     seconds, part = parse_budget(budget), None if shard is None else shards.parse(shard)
     earlier = read_sweep(since) if since and _holds_anything(since) else None
     catalog = Catalog(cases)
     known = () if no_match else catalog.cases()
     with TerminalProgress().never_silent() as progress:
         resolver = Resolver(catalog, device_kind, python)
-        (chosen,) = selection.chosen_stacks(resolver, [reference], options, progress)
+        (chosen,) = selection.chosen_stacks(resolver, [stack or DEFAULT_STACK], options, progress)
         plan = SweepPlan(
-            check_suite(suite),
+            suite,
             chosen,
             options,
             seed=seed,

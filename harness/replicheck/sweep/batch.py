@@ -23,6 +23,7 @@ class SweepBatch(Workload):
 
     swept: Framework
     tasks: Sequence[Mapping[str, object]] = field(default_factory=tuple)
+    ranks: int = 1  # the processes that run each task together
     fresh: bool = False  # each task gets a process of its own
     until: float | None = None  # the time after which no task starts
     lister: str | None = None
@@ -41,9 +42,8 @@ class SweepBatch(Workload):
         return _SPARE_SECONDS + HANG_SECONDS * len(self.tasks)
 
     def probe_request(self, variant: str, folder: PurePath) -> dict[str, object]:
-        job = {
-            name: getattr(self, name) for name in ("tasks", "fresh", "until", "lister", "script")
-        }
+        fields = ("tasks", "ranks", "fresh", "until", "lister", "script")
+        job = {name: getattr(self, name) for name in fields}
         return {"script": None, "check": None, "sweep": job | {"hang_seconds": HANG_SECONDS}}
 
     @property

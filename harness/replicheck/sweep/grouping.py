@@ -36,7 +36,9 @@ class KnownCases:
         """Whether the case is expected to fail here, and has this error or names this signature."""
         packages, devices = self.stack.packages, member.program.devices
         is_beneath = set(case.framework.packages) <= set(self.framework.packages)
-        if not is_beneath or unmet(case.requires, packages) or case.processes > 1:
+        if not is_beneath or unmet(case.requires, packages):
+            return False
+        if case.processes > member.program.processes:
             return False
         symptoms = [
             expectation.symptom

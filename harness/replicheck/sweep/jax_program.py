@@ -11,6 +11,9 @@ from replicheck.sweep.program import Program, each_left_out, with_fewer_options
 _EDGES = ("nan", "ties", "past", "negative", "wild")
 
 
+TWO_PROCESSES = "two processes"
+
+
 @dataclass(frozen=True)
 class JaxProgram(Program):
     transforms: tuple[str, ...] = ()  # from the inside out; all are under `jit`
@@ -19,6 +22,7 @@ class JaxProgram(Program):
     sides: tuple[int, int] | None = None  # R and C, unless they are the usual ones
     dtype: str = "float32"
     is_explicit: bool = False  # the mesh's axes are a part of each array's type
+    has_two_processes: bool = False
 
     def source(self) -> str:
         return jax_source.source(self)
@@ -28,6 +32,7 @@ class JaxProgram(Program):
             yield from (replace(self, calls=calls) for calls in each_left_out(self.calls))
         yield from (replace(self, transforms=fewer) for fewer in each_left_out(self.transforms))
         plainer = [
+            replace(self, has_two_processes=False),
             replace(self, is_explicit=False),
             replace(self, dtype="float32"),
             *(replace(self, calls=calls) for calls in with_fewer_options(self.calls)),
@@ -50,7 +55,20 @@ class JaxProgram(Program):
             words.append("AxisType.Explicit")
         if any(side % self.devices for side in self.shape):
             words.append("uneven shape")
+        if self.has_two_processes:
+            words.append(TWO_PROCESSES)
         return words
+
+    @property
+    def processes(self) -> int:
+        return 1 + self.has_two_processes
+
+    @property
+    def uses_framework_rng(self) -> bool:
+        return self.has_trait("draws")
+
+    def has_trait(self, trait: str) -> bool:
+        return any(trait in call.traits for call in self.calls)
 
     def trigger(self, is_scaled: bool) -> frozenset[str]:
         """Returns the program's primitives and settings.
@@ -72,11 +90,12 @@ class JaxProgram(Program):
     @property
     def without_splitting(self) -> "JaxProgram | None":
         is_split_by_hand = self.has_collective or "shard_map" in self.transforms
+        is_split_by_hand |= self.has_two_processes or self.has_trait("outside-jit")
         return None if is_split_by_hand else self.on_one_device
 
     @property
     def has_collective(self) -> bool:
-        return any("collective" in call.traits for call in self.calls)
+        return self.has_trait("collective")
 
     @property
     def expects_nan(self) -> bool:

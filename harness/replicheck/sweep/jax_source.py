@@ -57,6 +57,11 @@ try:
 except ImportError:
     from jax.experimental.shard_map import shard_map
 """
+_JOIN = """\
+def join(rank, count, address):
+    jax.config.update("jax_cpu_collectives_implementation", "gloo")
+    jax.distributed.initialize(address, count, rank, coordinator_bind_address=address)
+"""
 # On one device, `vmap` plays the members of the axis.
 _PER_DEVICE = """\
 def per_device(*blocks):
@@ -109,10 +114,13 @@ def source(program: JaxProgram) -> str:
         *_placed(program, outermost),
         *_inputs(program),
     ]
-    if _needs_placing(program):  # an array that leaves `jit` cannot be split unevenly
-        outermost = "placed, out_shardings=NamedSharding(mesh, P())"
-    call = f"results = jax.jit({outermost})"
-    call += f"({', '.join(names)})"
+    if _needs_placing(program):
+        outermost = "placed"
+    # An array that leaves `jit` cannot be split unevenly, and a process can read only its part.
+    if _needs_placing(program) or program.has_two_processes:
+        outermost += ", out_shardings=NamedSharding(mesh, P())"
+    function = outermost if program.has_trait("outside-jit") else f"jax.jit({outermost})"
+    call = f"results = {function}({', '.join(names)})"
     body.append(f"with jax.set_mesh(mesh):\n    {call}" if program.is_explicit else call)
     body.append(
         'return {f"result/{i}": v for i, v in enumerate(jax.tree_util.tree_leaves(results))}'
@@ -122,7 +130,9 @@ def source(program: JaxProgram) -> str:
     if "lax." not in text:
         imports = imports.replace("from jax import lax\n", "")
     text = text.replace("DEVICES", str(program.devices))
-    return f"{imports}\n\ndef run(devices, random):\n{text}\n"
+    setup = "".join(dict.fromkeys(f"\n{call.setup}" for call in program.calls if call.setup))
+    join = f"\n\n{_JOIN}" if program.has_two_processes else ""
+    return f"{imports}{setup}{join}\n\ndef run(devices, random):\n{text}\n"
 
 
 def input_forms(program: JaxProgram) -> dict[str, str]:
@@ -247,7 +257,10 @@ def _inputs(program: JaxProgram) -> Iterator[str]:
         yield f"{name} = {draw.format(shape=shape, **sizes)}"
         # One that `placed` splits comes in whole. Left open, JAX would pass it in uneven parts.
         placed = sharding if is_even else "NamedSharding(mesh, P())"
-        yield f"{name} = jax.device_put({name}, {placed})"
+        if program.has_two_processes:
+            yield f"{name} = jax.make_array_from_callback({shape}, {placed}, {name}.__getitem__)"
+        else:
+            yield f"{name} = jax.device_put({name}, {placed})"
 
 
 def _draw(kind: str, dtype: str) -> str:

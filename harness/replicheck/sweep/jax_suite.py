@@ -6,13 +6,16 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from replicheck.sweep.jax_program import JaxProgram
+from replicheck.model.frameworks import Framework
+from replicheck.sweep.jax_program import TWO_PROCESSES, JaxProgram
 from replicheck.sweep.jax_source import ONE_AXIS, TWO_AXES, is_float
 from replicheck.sweep.program import ListedCall
 from replicheck.sweep.suite import Suite, with_another_option
 
 _MAPPING = ("vmap", "scan", "shard_map")
 _DTYPES = ("bfloat16", "float16", "float64", "int32", "int8", "uint8", "complex64")
+_SAMPLED = 80  # about so many operations also run on two processes
+_SUM = ListedCall(name="jax.numpy.sum", role="operation", template="jnp.sum(x, 0)", inputs=("RC",))
 
 
 class JaxSuite(Suite):
@@ -26,7 +29,18 @@ class JaxSuite(Suite):
         r"|should be divisible by|evenly divisible|does not evenly divide|`?out_sharding`?"
     )
 
+    @classmethod
+    def all_settings(cls, framework: Framework) -> Sequence[str]:
+        return [TWO_PROCESSES]
+
+    @property
+    def not_compared(self) -> Sequence[str]:
+        is_odd = TWO_PROCESSES in self.settings and self.devices % 2
+        return [f"{TWO_PROCESSES}: they cannot share {self.devices} devices."] if is_odd else []
+
     def first_pass(self) -> Iterator[JaxProgram]:
+        if TWO_PROCESSES in self.settings and not self.devices % 2:
+            yield from self._on_two_processes()
         seen = set()
         for call in self.calls:
             is_first = call.name not in seen
@@ -38,15 +52,30 @@ class JaxSuite(Suite):
                 yield replace(plain, transforms=("grad",), layouts=(layout,))
             if is_first and plain.has_collective:
                 yield replace(plain, transforms=("vmap",))
-            elif is_first and call.primitives:
+            elif is_first and call.primitives and "draws" not in call.traits:  # slow to compile
                 yield replace(
                     plain, transforms=(_stable_choice(_MAPPING, call),), layouts=("grid",)
                 )
                 if "recipe" in call.traits:
                     yield replace(plain, dtype="float64")
 
+    def _on_two_processes(self) -> Iterator[JaxProgram]:
+        """Yields each collective, and a sample of the operations that move data between devices."""
+        moving = list(
+            {call.name: call for call in reversed(self.calls) if call.primitives}.values()
+        )
+        sample = moving[:: 1 + len(moving) // _SAMPLED]
+        for call in [_SUM, *sample, *(call for call in moving if "collective" in call.traits)]:
+            plain = JaxProgram(self.devices, (call,), has_two_processes=True)
+            yield plain
+            if _has_gradient(call):
+                yield replace(plain, transforms=("grad",), layouts=("grid",))
+
     def combination(self, rng: random.Random) -> JaxProgram:
         calls = [self._choose(self.calls, rng)]
+        if "outside-jit" in calls[0].traits:  # so it takes no transformation and no uneven shape
+            layouts = [rng.choice([name for name in ONE_AXIS | TWO_AXES if name != "whole"])]
+            return JaxProgram(self.devices, (calls[0],), (), (*layouts,), dtype=rng.choice(_DTYPES))
         while len(calls) < 3 and rng.random() < 0.55:
             if fitting := [call for call in self.calls if _can_follow(call, calls)]:
                 calls.append(self._choose(fitting, rng))
@@ -96,6 +125,8 @@ def _forward(plain: JaxProgram) -> Iterator[JaxProgram]:
         yield plain
         return
     yield replace(plain, layouts=("grid",))
+    if "outside-jit" in call.traits:
+        yield replace(plain, layouts=("half",))
     if call.primitives and (not call.options or call.options[0].startswith(("ax", "dim"))):
         yield replace(plain, result_layout="rows")
     if call.primitives and not call.options and len(call.inputs) > 1:
@@ -116,7 +147,7 @@ def _can_follow(call: ListedCall, before: Sequence[ListedCall]) -> bool:
     """Whether the call can take the previous call's result. One that takes indices cannot."""
     if "collective" in call.traits or ("collective" in before[0].traits and call.primitives):
         return False
-    if _depends_on_ties(call):
+    if _depends_on_ties(call) or "outside-jit" in call.traits:
         return False
     takes_any_numbers = all(form.partition(":")[2] in ("", "positive") for form in call.inputs)
     sides = call.inputs[0].partition(":")[0]

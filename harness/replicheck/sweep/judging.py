@@ -91,8 +91,9 @@ def judge(program: Program, runs: Runs, refusals: re.Pattern[str]) -> Result:
     wrong = [*sorted(comparison.wrong, key=order), *sorted(comparison.unclear, key=order)]
     if not wrong:
         used = runs["several"].outcome.devices_used
-        if used is not None and len(used) < program.devices:
-            return Result("blank", f"only {len(used)} of its {program.devices} devices got work")
+        watched = program.devices // program.processes  # those of the first process
+        if used is not None and len(used) < watched:
+            return Result("blank", f"only {len(used)} of its {watched} devices got work")
         if any(value.any() or (value.dtype == bool and value.size) for value in expected.values()):
             return Result("agrees")
         return Result("blank", "its results are empty, all zeros or not finite")

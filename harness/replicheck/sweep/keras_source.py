@@ -9,9 +9,19 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from replicheck.sweep.keras_program import KerasProgram
 
+# A model is trained and saved in the first place, and then loaded and trained in the second.
+_PLACES = {
+    "on one device": ("usual", "one"),
+    "from one device": ("one", "usual"),
+    "on another mesh": ("usual", "other"),
+}
+RESUMING = {
+    f"{what}resumed {name}": places for what in ("", "weights ") for name, places in _PLACES.items()
+}
 # What a program can use beside classes. It has at most one of each group.
 SETTINGS = (
-    ("mask", "pooled mask"),  # a pooled one is used up before the loss
+    # A pooled mask is used up before the loss. An even one leaves each replica as many tokens.
+    ("mask", "pooled mask", "even mask"),
     ("sample_weight", "class_weight"),
     ("short last batch", "uneven last batch", "last batch of one row", "uneven batch_size"),
     ("tf.data.Dataset", "PyDataset", "generator", "on_batch methods"),
@@ -20,13 +30,14 @@ SETTINGS = (
     ("validation_data",),
     ("two outputs",),
     ("huge last row",),
-    ("saved and loaded",),
+    ("saved and loaded", *RESUMING),
     ("ModelParallel",),
 )
 ONLY_ON = {
     "tf.data.Dataset": "tensorflow",
     "jit_compile=True": "tensorflow",
     "ModelParallel": "jax",
+    **{name: "jax" for name, places in RESUMING.items() if "other" in places},
 }
 
 _STEPS = 3
@@ -85,21 +96,42 @@ class Batches(keras.utils.PyDataset):
 
 def source(program: KerasProgram) -> str:
     building = "\n".join(_model(program))
+    resuming = next((name for name in program.chosen if name in RESUMING), None)
+    imports = "import keras\nimport numpy as np\n"
     if program.backend == "tensorflow":
-        imports = "import keras\nimport numpy as np\nimport tensorflow as tf\n"
-        setup = _ON_TENSORFLOW + "with strategy.scope():\n" + textwrap.indent(building, "    ")
-    else:
-        imports = "import keras\nimport numpy as np\n"
-        setup = (
-            _MODEL_PARALLEL if "ModelParallel" in program.chosen else _DATA_PARALLEL
-        ) + building
+        imports += "import tensorflow as tf\n"
     body = ["keras.backend.clear_session(free_memory=False)"]
     if "of_predictions" in building:
         body.append(_OF_PREDICTIONS)
-    body += [setup + "\n", *_data(program), "\nvalues = {}", *_methods(program), "return values"]
+    body += [_placed(program, RESUMING[resuming][0] if resuming else "usual", building) + "\n"]
+    body += [*_data(program), *(_resumed(program, resuming) if resuming else ())]
+    body += ["\nvalues = {}", *_methods(program), "return values"]
     return (
         f"{imports}\n\ndef run(devices, random):\n{textwrap.indent(chr(10).join(body), '    ')}\n"
     )
+
+
+def _placed(program: KerasProgram, place: str, code: str) -> str:
+    """Returns code that makes or loads a model, under the distribution of one of `_PLACES`."""
+    if program.backend == "tensorflow":
+        scope = f"{_ON_TENSORFLOW}with strategy.scope():\n"
+        return code if place == "one" else scope + textwrap.indent(code, "    ")
+    if place == "one":
+        return f"keras.distribution.set_distribution(None)\n{code}"
+    splits_model = ("ModelParallel" in program.chosen) != (place == "other")
+    return (_MODEL_PARALLEL if splits_model else _DATA_PARALLEL) + code
+
+
+def _resumed(program: KerasProgram, setting: str) -> Iterator[str]:
+    save, load = 'model.save("model.keras")', 'model = keras.saving.load_model("model.keras")'
+    if setting.startswith("weights"):
+        yield save
+        save = 'model.save_weights("model.weights.h5")'
+        load += '\nmodel.load_weights("model.weights.h5")'
+    if not (program.trains_per_replica or program.loss_is_per_replica):
+        yield f"model.fit({_arguments(program, 'fit')}, shuffle=False)"
+    yield save
+    yield _placed(program, RESUMING[setting][1], load)
 
 
 def _task(program: KerasProgram) -> str:
@@ -145,7 +177,8 @@ def _model(program: KerasProgram) -> Iterator[str]:
     has_two = "two outputs" in program.chosen
     outputs = f"[{head}(hidden), {head}(hidden)]" if has_two else f"{head}(hidden)"
     yield f"model = keras.Model(inputs, {outputs})"
-    yield "for weight in model.trainable_weights:"
+    but_drawn_kernel = "[1:]" if program.of_role("initializer") else ""
+    yield f"for weight in model.trainable_weights{but_drawn_kernel}:"
     yield "    weight.assign(random.normal(0, 0.3, weight.shape).astype(weight.dtype))"
     if quantized:
         yield f'model.quantize("{quantized[0]}")'
@@ -175,7 +208,8 @@ def _layers(program: KerasProgram) -> Iterator[str]:
     if _mask(program) and kind not in _INPUTS:
         yield "hidden = keras.layers.Masking()(hidden)"
     if kind not in _INPUTS and not (layers and "preprocesses" in layers[0].traits):
-        yield f'hidden = keras.layers.Dense({sides[-1]}, name="first")(hidden)'
+        drawn = "".join(f"kernel_initializer={c.code}, " for c in program.of_role("initializer"))
+        yield f'hidden = keras.layers.Dense({sides[-1]}, {drawn}name="first")(hidden)'
     for call in layers:
         takes = call.inputs[0].partition(":")[2]
         operands = {"attends": "hidden, hidden", "crossed": "[hidden, hidden]"}.get(takes, "hidden")
@@ -202,7 +236,9 @@ def _data(program: KerasProgram) -> Iterator[str]:
     (sides, kind), (batch, rows) = _input(program), _sizes(program)
     draw = _INPUTS.get(kind, 'random.normal(size={shape}).astype("float32")')
     yield f"x = {draw.format(shape=(rows, *sides))}"
-    if _mask(program) and sides[0] > 1:
+    if _mask(program) == "even mask":
+        yield f"x[np.arange({sides[0]}) > np.arange({rows})[:, None] % 4] = 0"
+    elif _mask(program) and sides[0] > 1:
         yield f"x[np.arange({sides[0]}) > random.randint(0, {sides[0]}, ({rows}, 1))] = 0"
     if "huge last row" in program.chosen:
         yield f"x[{batch - 1}] *= 1000"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from replicheck.model.frameworks import Framework
 from replicheck.support.grouping import grouped
 from replicheck.sweep.keras_program import METHODS, KerasProgram
-from replicheck.sweep.keras_source import ONLY_ON, SETTINGS
+from replicheck.sweep.keras_source import ONLY_ON, RESUMING, SETTINGS
 from replicheck.sweep.program import ListedCall, Role
 from replicheck.sweep.suite import Suite, with_another_option
 
@@ -19,6 +19,7 @@ _METHODS: dict[Role, tuple[str, ...]] = {
     "metric": ("fit", "evaluate"),
     "optimizer": ("fit",),
     "schedule": ("fit",),
+    "initializer": ("predict",),
 }
 _ROLE_WEIGHTS: dict[Role, float] = {
     "layer": 5,
@@ -27,6 +28,7 @@ _ROLE_WEIGHTS: dict[Role, float] = {
     "optimizer": 2,
     "policy": 1,
     "schedule": 0.3,
+    "initializer": 0.3,
 }
 
 
@@ -48,13 +50,14 @@ class KerasSuite(Suite):
             yield self._program([], [], [method])
         for setting in self.settings:
             yield self._program([], [setting], METHODS)
-        for call in self.calls:
+        for call in _of_first_pass(self.calls):
             methods = _METHODS[call.role]
             if call.options and call.role != "policy":
                 methods = methods[-1:]
             yield self._program([call], [], methods)
             for setting in _worth_trying_with(call):
-                yield self._program([call], [setting], methods[-1:])
+                if ONLY_ON.get(setting, self.framework.backend) == self.framework.backend:
+                    yield self._program([call], [setting], methods[-1:])
 
     def combination(self, rng: random.Random) -> KerasProgram:
         calls: list[ListedCall] = []
@@ -85,9 +88,28 @@ class KerasSuite(Suite):
     def _program(
         self, calls: Sequence[ListedCall], chosen: Sequence[str], methods: Sequence[str]
     ) -> KerasProgram:
+        if not RESUMING.keys().isdisjoint(chosen):
+            methods = [
+                "fit"
+            ]  # a fault of the first `fit` then shows where it does without resuming
         in_order = tuple(method for method in METHODS if method in methods)
         backend = self.framework.backend
         return KerasProgram(self.devices, tuple(calls), backend, tuple(chosen), in_order)
+
+
+def _of_first_pass(calls: Sequence[ListedCall]) -> Iterator[ListedCall]:
+    """Yields the calls, with a class's regularizers in one and its constraints in another.
+
+    The options of a class that is slow to trace are left to the combinations.
+    """
+
+    def kind(call: ListedCall) -> object:
+        found = re.match(r"\w+_(regularizer|constraint)=", "".join(call.options))
+        return (call.name, found[1]) if found else call
+
+    for alike in grouped(calls, kind).values():
+        if not (alike[0].options and "slow" in alike[0].traits):
+            yield alike[0].with_options([option for call in alike for option in call.options])
 
 
 def _worth_trying_with(call: ListedCall) -> Iterator[str]:
@@ -95,8 +117,12 @@ def _worth_trying_with(call: ListedCall) -> Iterator[str]:
     is_switch = all(option.endswith(("=True", "=False")) for option in call.options)
     if "takes-mask" in call.traits and is_switch and call.inputs[0].startswith("5,4"):
         yield "pooled mask"
-    if call.role in ("loss", "metric") and not call.options:
-        yield "sample_weight"
+    if call.role in ("loss", "metric"):
+        yield from ("sample_weight", "even mask")
+    if call.role == "optimizer" and not call.options:
+        yield from RESUMING if call.short_name == "Adam" else ["resumed on one device"]
+    if call.role == "initializer" and not call.options:
+        yield "ModelParallel"
     if call.role == "policy" and "float16" in call.template:
         yield "huge last row"
 
@@ -104,6 +130,8 @@ def _worth_trying_with(call: ListedCall) -> Iterator[str]:
 def _fits(call: ListedCall, chosen: Sequence[ListedCall]) -> bool:
     """Whether one model can have `call` beside `chosen`. A second layer must fit the first."""
     for other in chosen:
+        if {call.role, other.role} == {"initializer", "layer"}:
+            return False  # the layer may take the place of the one that is initialised
         if call.role == other.role == "layer":
             first, second = (c.inputs[0].partition(":") for c in (other, call))
             is_alike = first[0].count(",") + (first[2] == "tokens") == second[0].count(",")

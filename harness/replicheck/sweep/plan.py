@@ -22,6 +22,7 @@ from replicheck.sweep.suite import Suite
 from replicheck.sweep.suites import SUITES
 
 DEFAULT_BUDGET = "5m"
+DEFAULT_STACK = "current"  # it has all three frameworks, and also Optax and Orbax
 MAX_DEVICES = 8
 _UNITS = {"h": 3600, "m": 60, "s": 1}
 _LONGEST_BUDGET = 7 * 24 * 3600
@@ -77,11 +78,14 @@ class SweepPlan:
         """Returns the suite, with only the calls and settings that `--only` selects."""
         settings = self.kind.all_settings(self.framework)
         for pattern in self.only:
+            if why := listing.lacking.get(pattern.partition(".")[0]):
+                raise BadInput(f"--only: {pattern}: {why}")
             if not any(_is_named(name, pattern) for name in (*listing.names, *settings)):
                 short = [name.rpartition(".")[2] for name in listing.names]
                 raise BadInput(f"--only: {unknown_name('name', pattern, [*short, *settings])}")
         calls = [call for call in listing.calls if self.wants(call.name)]
-        return self.kind(self.framework, self.devices, calls, list(filter(self.wants, settings)))
+        chosen = [name for name in settings if self.wants(name) and name not in listing.lacking]
+        return self.kind(self.framework, self.devices, calls, chosen)
 
     def wants(self, name: str) -> bool:
         return not self.only or any(_is_named(name, pattern) for pattern in self.only)

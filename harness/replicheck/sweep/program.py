@@ -10,7 +10,9 @@ from pydantic import BaseModel
 
 T = TypeVar("T")
 
-Role = Literal["operation", "layer", "loss", "metric", "optimizer", "schedule", "policy"]
+Role = Literal[
+    "operation", "layer", "loss", "metric", "optimizer", "schedule", "policy", "initializer"
+]
 # The relative size of one rounding. In half precision, each device rounds its own partial results.
 FLOAT32_ROUNDING = 2.0**-22
 _HALF_ROUNDING = {"bfloat16": 2.0**-9, "float16": 2.0**-12}
@@ -28,6 +30,7 @@ class ListedCall(BaseModel, frozen=True):
     traits: tuple[str, ...] = ()
     primitives: tuple[str, ...] = ()  # of JAX: those that move data along an axis
     result_rank: int = 0
+    setup: str = ""  # the imports and functions that the template needs
 
     @property
     def code(self) -> str:
@@ -49,6 +52,7 @@ class Listing(BaseModel):
     names: list[str]  # those that compute on arrays
     left_out: dict[str, str]  # why each other one does not
     calls: list[ListedCall]
+    lacking: dict[str, str] = {}  # why the stack cannot run a library or a setting
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,11 @@ class Program(ABC):
     @abstractmethod
     def trigger(self, is_scaled: bool) -> frozenset[str]:
         """Returns the features that every program which fails for this one's cause would share."""
+
+    @property
+    def processes(self) -> int:
+        """How many share the devices. Several each call `join`, which the source then has."""
+        return 1
 
     @property
     def on_one_device(self) -> "Program":

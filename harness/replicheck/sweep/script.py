@@ -37,6 +37,7 @@ def stand_alone(found: ShrunkFailure, framework: Framework, stack: Stack, kind: 
     return _TEMPLATES.get_template("script.py.jinja").render(
         heading="\n#\n".join(map(_comment, paragraphs)),
         devices=program.devices,
+        processes=program.processes,
         on_gpus=kind == "gpu",
         backend=framework.backend,
         keras="keras" in framework.packages,

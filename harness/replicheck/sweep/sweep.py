@@ -64,8 +64,9 @@ def run_sweep(plan: SweepPlan, folder: Path, stop: threading.Event, progress: Pr
         record.findings = sweeper.findings(folder, record.seen_before)
         record.examining_seconds = round(time.monotonic() - began, 1)
         names = [name for name in listing.names if plan.wants(name) and plan.owns(name)]
+        lacking = [f"{name}: {why}." for name, why in listing.lacking.items() if plan.wants(name)]
         record.coverage = sweeper.tally.coverage(
-            names, suite.settings, listing.left_out, suite.not_compared
+            names, suite.settings, listing.left_out, [*suite.not_compared, *lacking]
         )
         record.programs = dict(sweeper.tally.counts)
         record.unsettled = sweeper.tally.unsettled

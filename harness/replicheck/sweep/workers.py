@@ -100,12 +100,14 @@ class Workers:
 
     def _batches_of(self, programs: Sequence[Program]) -> list[Sequence[Program]]:
         """Cuts the programs into batches, which get smaller so that the workers end together."""
-        batches, start = [], 0
-        while left := len(programs) - start:
-            share = math.ceil(left / self._options.workers)
-            size = min(self._suite.batch_size, max(share // 2, min(share, 8)))
-            batches.append(programs[start : start + size])
-            start += size
+        batches: list[Sequence[Program]] = []
+        left = len(programs)
+        for alike in grouped(programs, lambda program: program.processes).values():
+            while alike:
+                share = math.ceil(left / self._options.workers)
+                size = min(self._suite.batch_size, max(share // 2, min(share, 8)))
+                batches.append(alike[:size])
+                alike, left = alike[size:], left - len(batches[-1])
         return batches
 
     def _results(
@@ -114,7 +116,8 @@ class Workers:
         def work(programs: Sequence[Program]) -> list[tuple[Program, Result]]:
             tasks = [_task(program, with_controls) for program in programs]
             try:
-                answer, evidence = self._execute(self._batch(tasks=tasks, **job))
+                batch = self._batch(tasks=tasks, ranks=programs[0].processes, **job)
+                answer, evidence = self._execute(batch)
             except MachineError as error:
                 return [(program, Result("lost", str(error))) for program in programs]
             names = grouped(evidence.values, lambda name: "/".join(name.split("/")[:2]))

@@ -11,7 +11,8 @@ T = TypeVar("T")
 
 LEFT_OUT = {
     **dict.fromkeys(
-        ("Layer", "Wrapper", "Loss", "Metric", "Optimizer", "LearningRateSchedule"), "a base class"
+        ("Layer", "Wrapper", "Loss", "Metric", "Optimizer", "LearningRateSchedule", "Initializer"),
+        "a base class",
     ),
     **dict.fromkeys(("InputLayer", "InputSpec", "OptimizerMap"), "computes nothing"),
     **dict.fromkeys(
@@ -83,6 +84,8 @@ ARGUMENTS: Dict[str, Dict[str, str]] = {
     ".*TopK.*": {"k": "2"},
     "(Mean)?IoU": {"sparse_y_pred": "False"},
 }
+# One program of these takes as long as ten to fifty others.
+SLOW_TO_TRACE = re.compile("AugMix|RandAugment|ConvLSTM[23]D")
 WRAPPERS = {
     ".*Cells?": "keras.layers.RNN({})",
     "Mean|Sum": "of_predictions({})",

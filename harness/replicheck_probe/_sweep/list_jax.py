@@ -1,14 +1,16 @@
 """Lists the operations of the installed JAX, and the calls of each that can be traced."""
 
-import importlib
+import importlib.util
 import inspect
+import itertools
 import re
+import sys
 from typing import Any, Dict, Iterator, List, Optional, Sequence, Set
 
 import jax
 import numpy as np
 
-from replicheck_probe._sweep import jax_arguments, options
+from replicheck_probe._sweep import jax_arguments, jax_libraries, options
 from replicheck_probe._sweep.jax_recipes import METHODS, RECIPES
 
 Call = Dict[str, Any]
@@ -30,7 +32,7 @@ _ALONG_AN_AXIS = re.compile(
     r"reduce_(?!precision).*|cum.*|arg.*|gather|scatter.*|.*slice|sort|.*top_k|pad|concatenate|rev"
     r"|conv_.*|dot_general|ragged_.*|fft|while|scan|cond|reshape|transpose|select_and_.*|split"
     r"|reduce|stack|unstack|tile|p(sum|max|min|permute).*|all_.*|lu.*|qr|geqrf|svd|eigh?|cholesky"
-    r"|.*_solve|schur|hessenberg|tridiagonal|householder_product|.*callback"
+    r"|.*_solve|schur|hessenberg|tridiagonal|householder_product|.*callback|random_bits"
 )
 _ORDERING = {"reduce_max", "reduce_min", "argmax", "argmin", "sort", "top_k", "cummax", "cummin"}
 
@@ -53,7 +55,28 @@ def listing() -> Dict[str, Any]:
     for name, recipes in METHODS.items():
         names.append(name)
         calls += _from_recipes(name, recipes)
-    return {"names": names, "left_out": left_out, "calls": calls}
+    lacking = {}
+    groups = [jax_libraries.draws(), jax_libraries.initializers()]
+    for library in (jax_libraries.optax, jax_libraries.orbax):
+        if importlib.util.find_spec(library.__name__):
+            groups.append(library())
+        else:
+            lacking[library.__name__] = "the stack does not have this package"
+    for name, of_library in itertools.chain(*groups):
+        names.append(name)
+        calls += filter(None, (_of_library(name, recipe) for recipe in of_library))
+    joining = inspect.signature(jax.distributed.initialize).parameters
+    if not (sys.platform == "linux" and "coordinator_bind_address" in joining):
+        lacking["two processes"] = "they need Linux, and a later release of JAX"
+    return {"names": names, "left_out": left_out, "calls": calls, "lacking": lacking}
+
+
+def _of_library(name: str, recipe: jax_libraries.Recipe) -> Optional[Call]:
+    """Describes the call. One with a setup is not traced, so its name stands for its cause."""
+    if recipe.setup:
+        return dict(recipe._asdict(), name=name, role="operation")
+    call = _traced(name, recipe.template, list(recipe.inputs), [], [])
+    return call and dict(call, traits=list(recipe.traits))
 
 
 def _functions(module: str) -> Iterator[Any]:

@@ -19,6 +19,7 @@ _MODULES = {
     "optimizers": "optimizer",
     "optimizers.schedules": "schedule",
     "dtype_policies": "policy",
+    "initializers": "initializer",
 }
 
 
@@ -59,6 +60,8 @@ def _calls(name: str, role: str, made: Any) -> Iterator[Call]:
     }
     if role == "optimizer" and any(p.name == "learning_rate" for p in parameters):
         arguments["learning_rate"] = "0.05"  # the default moves a weight by little more than a bit
+    if role == "initializer" and any(p.name == "seed" for p in parameters):
+        arguments["seed"] = "1"
     arguments.update(known.by_name(known.ARGUMENTS, short, {}))
     plain: Call = {
         "name": name,
@@ -90,7 +93,7 @@ def _traits(role: str, made: Any) -> List[str]:
     if role != "layer":
         return []
     names = {p.name for p in options.parameters(made)}
-    traits = []
+    traits = ["slow"] if known.SLOW_TO_TRACE.fullmatch(made.__name__) else []
     if "seed" in names and "dropout" not in names:
         traits.append("draws")
     if "preprocessing" in made.__module__:

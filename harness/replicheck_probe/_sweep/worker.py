@@ -2,14 +2,16 @@
 
 import faulthandler
 import functools
+import gc
 import importlib
 import os
 import pickle
+import signal
 import sys
 import time
 import traceback
 import warnings
-from typing import Any, Dict, NoReturn, Tuple
+from typing import Any, Dict, List, NamedTuple, NoReturn, Tuple
 
 import numpy as np
 
@@ -18,6 +20,15 @@ from replicheck_probe._frameworks.adapter import Adapter, OnFound
 from replicheck_probe._system.exchange import described
 
 Run = Tuple[Dict[str, Any], Dict[str, Any]]  # how it ended, and its values
+
+
+class Place(NamedTuple):
+    """Where a worker stands among the processes that run each program together."""
+
+    rank: int
+    address: str  # of their coordinator
+    messages: str
+    output: str
 
 
 class Nudged(np.random.RandomState):
@@ -38,17 +49,17 @@ class Nudged(np.random.RandomState):
         return numbers * (1 + self._size * self._noise.standard_normal(np.shape(numbers)))
 
 
-def work(
-    request: Dict[str, Any], first: int, on_found: OnFound, messages: str, output: str
-) -> NoReturn:
+def work(request: Dict[str, Any], first: int, on_found: OnFound, place: Place) -> NoReturn:
     """Runs the request's tasks from `first` on, or lists the release. Ends the process."""
     try:
-        log = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o644)
+        log = os.open(place.output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o644)
         os.dup2(log, 1)
         os.dup2(log, 2)
         warnings.simplefilter("ignore")
-        with open(messages, "wb", buffering=0) as file:
-            _Worker(request, on_found, file).run(first)
+        with open(place.messages, "wb", buffering=0) as file:
+            _Worker(request, on_found, file, place).run(first)
+        if place.rank:
+            signal.pause()  # the first rank may still need it, and the parent ends both
     except BaseException:
         traceback.print_exc()
     finally:
@@ -56,12 +67,22 @@ def work(
 
 
 class _Worker:
-    def __init__(self, request: Dict[str, Any], on_found: OnFound, messages: Any) -> None:
+    def __init__(
+        self, request: Dict[str, Any], on_found: OnFound, messages: Any, place: Place
+    ) -> None:
         self._job = request["sweep"]
         self._messages = messages
         framework, kind = request["framework"], request["device_kind"]
         self._uses_keras = "keras" in framework["packages"]
-        self._adapter: Adapter = _frameworks.load(framework, kind, request["devices"], 0, on_found)
+        own = request["devices"] // self._job["ranks"]
+        if self._job["ranks"] > 1:
+            on_found = functools.partial(_report_whole_job, on_found, kind, place)
+            cards = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(cards[place.rank * own :][:own])
+        self._adapter: Adapter = _frameworks.load(framework, kind, own, 0, on_found)
+        if self._job["ranks"] > 1:
+            join = _module(self._job["tasks"][0]["source"])["join"]
+            join(place.rank, self._job["ranks"], place.address)
         if request["checks_devices"]:
             self._adapter.check_devices()
         self._adapter.found()  # starts the devices
@@ -69,6 +90,8 @@ class _Worker:
         if "tensorflow" in self._adapter.versions:
             _keep_one_strategy()
         self._shared: Dict[str, Run] = {}  # the last run on one device, by the task's `alone`
+        # Tracing makes many objects, and each collection would walk the whole framework again.
+        gc.set_threshold(50000)
 
     def run(self, first: int) -> None:
         tasks = self._job["tasks"]
@@ -105,15 +128,16 @@ class _Worker:
         faulthandler.dump_traceback_later(self._job["hang_seconds"], exit=True)
         try:
             self._reset(run["draws"])
-            program: Dict[str, Any] = {"__name__": "program"}
-            exec(compile(source, "program.py", "exec"), program)
+            program = _module(source)
             random = np.random.RandomState(run["data"])
             if run["nudge"]:
                 random = Nudged(*run["nudge"])
             is_watched = run["name"] == "several"
             if is_watched:
                 self._adapter.forget_use()
-            results = program["run"](self._adapter.devices()[: run["devices"]], random)
+            is_joint = self._job["ranks"] > 1 and run["devices"] > 1
+            devices = sys.modules["jax"].devices() if is_joint else self._adapter.devices()
+            results = program["run"](devices[: run["devices"]], random)
             ending: Dict[str, Any] = {"kind": "returned"}
             values = {name: _numbers(value) for name, value in results.items()}
             if is_watched:
@@ -133,6 +157,17 @@ class _Worker:
 
     def _say(self, kind: str, content: Any) -> None:
         self._messages.write(pickle.dumps((kind, content)))
+
+
+def _module(source: str) -> Dict[str, Any]:
+    program: Dict[str, Any] = {"__name__": "program"}
+    exec(compile(source, "program.py", "exec"), program)
+    return program
+
+
+def _report_whole_job(on_found: OnFound, kind: str, place: Place, own: List[str]) -> None:
+    if not place.rank:
+        on_found([f"{kind}:{i}" for i in range(sys.modules["jax"].device_count(kind))])
 
 
 def _keep_one_strategy() -> None:

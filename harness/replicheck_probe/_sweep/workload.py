@@ -15,6 +15,7 @@ from replicheck_probe._frameworks.adapter import OnFound
 from replicheck_probe._runner.cell import Cell, Workload
 from replicheck_probe._sweep import worker
 from replicheck_probe._system.forked import exit_status
+from replicheck_probe._system.ports import reserve_address
 
 _KEPT_OUTPUT = 8000
 
@@ -54,14 +55,10 @@ class SweepWorkload(Workload):
         return self._fields
 
     def _run_worker(self, first: int) -> int:
-        """Runs the tasks from `first` on in one child. Returns the first that is still to run."""
-        messages, output = self.cell.host.path("messages"), self.cell.host.path("output")
-        pid = os.fork()
-        if not pid:
-            worker.work(self.cell.request, first, self._on_found, messages, output)
-        status = exit_status(os.waitpid(pid, 0)[1])
+        """Runs the tasks from `first` on, in one child for each rank. Returns the next to run."""
+        status, output = self._first_to_end(first)
         begun, following = None, None
-        for kind, content in _read(messages):
+        for kind, content in _read(self.cell.host.path("messages0")):
             if kind == "begins":
                 begun = content
             elif kind == "ran":
@@ -79,6 +76,24 @@ class SweepWorkload(Workload):
         if following is None:
             raise RuntimeError(f"the worker failed outside any program:\n{_tail(output)}")
         return int(following)
+
+    def _first_to_end(self, first: int) -> Tuple[int, str]:
+        """Starts the workers, and ends all when one ends. Returns its status and its log's path."""
+        path, outputs = self.cell.host.path, {}
+        address = reserve_address() if self._job["ranks"] > 1 else ""
+        for rank in range(self._job["ranks"]):
+            place = worker.Place(rank, address, path(f"messages{rank}"), path(f"output{rank}"))
+            pid = os.fork()
+            if not pid:
+                worker.work(self.cell.request, first, self._on_found, place)
+            outputs[pid] = place.output
+        ended, status = os.wait()
+        while ended not in outputs:
+            ended, status = os.wait()
+        for pid in outputs.keys() - {ended}:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+        return exit_status(status), outputs[ended]
 
     def _keep(self, task: int, run: str, ending: Dict[str, Any], values: Dict[str, Any]) -> None:
         self._answer["runs"].setdefault(task, {})[run] = ending

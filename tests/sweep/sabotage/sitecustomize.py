@@ -32,6 +32,16 @@ def break_jax():
     on_several("tan", lambda result: fail(RuntimeError("the tangent lost a shard")))
     on_several("sinh", lambda result: fail(NotImplementedError("not on a mesh")))
     on_several("tanh", lambda result: time.sleep(1000))
+    assemble, cumprod = jax.make_array_from_callback, jnp.cumprod
+
+    def make_array(shape, sharding, callback):
+        counts[0] = len(sharding.device_set)
+        return assemble(shape, sharding, callback)
+
+    jax.make_array_from_callback = make_array
+    jnp.cumprod = lambda x, axis=None: (
+        cumprod(x, axis) * (jax.process_count() if counts[0] > 1 else 1)
+    )
     jnp.exp = lambda x: x * 0  # wrong on any number of devices, and so for another tool to find
 
 
