@@ -105,7 +105,7 @@ def test_plain_words_find_the_silent_bugs():
     ("text", "cases"),
     [
         ("dropout", {"dropout_masks_repeat", "dropout_seed_aggregation"}),
-        ("hang", {"callback_error_hang", "wavenet_while_loop"}),
+        ("hang", {"callback_error_hang", "last_batch_one_process", "wavenet_while_loop"}),
         ("dropout masks are identical on both gpus", {"dropout_masks_repeat"}),
         ("weights become NaN with mixed precision on 2 gpus", {"loss_scale_misses_overflow"}),
         ("gradients are 4x too large in shard_map", {"shard_map_gradient_sum"}),

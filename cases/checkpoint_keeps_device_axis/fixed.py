@@ -1,0 +1,15 @@
+"""One copy of the weights is saved, and the resumed run makes a copy for each of its devices."""
+
+import jax
+import numpy as np
+from model import first_run, step
+
+import replicheck_probe
+
+np.save("weights.npy", first_run()[0])
+
+devices = replicheck_probe.device_count()
+weights = np.stack([np.load("weights.npy")] * devices)
+batch = np.random.RandomState(1).normal(size=[8, 3]).astype(np.float32)
+trained = jax.pmap(step, "devices")(weights, batch.reshape(devices, -1, 3))
+replicheck_probe.record("update", np.asarray(trained)[0] - weights[0])

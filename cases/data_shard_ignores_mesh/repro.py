@@ -1,0 +1,20 @@
+"""The mesh has the model axis first, so each process holds one half of the kernel."""
+
+import keras
+import tensorflow as tf
+from data import X, Y
+from model import build, join_cluster
+
+import replicheck_probe
+
+join_cluster()
+parts = min(replicheck_probe.device_count(), 2)
+copies = replicheck_probe.device_count() // parts
+mesh = keras.distribution.DeviceMesh((parts, copies), ("model", "batch"))
+layouts = keras.distribution.LayoutMap(mesh)
+layouts[".*kernel"] = (None, "model")
+keras.distribution.set_distribution(
+    keras.distribution.ModelParallel(layout_map=layouts, batch_dim_name="batch")
+)
+dataset = tf.data.Dataset.from_tensor_slices((X, Y)).batch(8)
+replicheck_probe.record("loss", build().evaluate(dataset, verbose=0))

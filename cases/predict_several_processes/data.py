@@ -1,0 +1,7 @@
+"""Examples and weights, in plain NumPy so that the reference can share them."""
+
+import numpy as np
+
+random = np.random.RandomState(0)
+X = random.normal(size=[32, 4]).astype(np.float32)
+KERNEL = random.normal(size=[4, 2]).astype(np.float32)
