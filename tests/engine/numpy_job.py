@@ -134,6 +134,7 @@ def _process(main, cell, folder, scratch, rank):
     host.call, host.print, host.open = call, job.reports.add, open_file
     host.unseeded = np.random.default_rng(rank + 1000 * (workload.control == "scrambled"))
     host.is_repeat = workload.control == "repeat"
+    host.is_resumed = workload.control == "resumed"
     host.skips = workload.job == "skipping"
     try:
         main(host)

@@ -94,6 +94,15 @@ def with_device_axis(host, saved, size):
     return saved[0].reshape(host.devices, 6)[0], saved[1] // size
 
 
+def loads_only_when_resumed(host, saved, size):
+    """The processes take turns, so a later one would find the first one's new checkpoint."""
+    return SAVING.load(host, saved, size) if host.is_resumed else (PLAIN.weights(host), 0)
+
+
+def shuffled(seed, start, size):
+    return np.random.default_rng(seed).permutation(ROWS)[start : start + size]
+
+
 PLAIN = Job()
 GROWING = Job(size=lambda host: 4 * host.devices)
 RANDOM = Job(dropout=True)
@@ -132,6 +141,8 @@ FAULTS = [
 OF_PROCESSES = [
     ("initialization", Job(weights=lambda host: host.unseeded.normal(size=6).astype("float32"))),
     ("same-rows", Job(rows=lambda host, start, size: start + np.arange(size) // host.processes)),
+    ("same-rows", Job(rows=lambda host, start, size: shuffled(host.rank, start, size))),
+    ("data-position", replace(SAVING, save=lambda host, *state: not host.is_resumed and SAVING.save(host, *state), load=loads_only_when_resumed, rows=lambda host, start, size: start + np.arange(size) // (host.processes if host.is_resumed else 1))),
     ("uneven-stop", Job(epochs=lambda host: 3 + host.rank)),
     ("shared-file", replace(SAVING, save=lambda host, w, step, size: (w, 0), load=lambda host, saved, size: (PLAIN.weights(host), 0))),
 ]  # fmt: skip
@@ -209,6 +220,30 @@ def test_correct_processes_agree(tmp_path):
     judgement, _ = check_job(PLAIN, tmp_path, processes=4)
     assert judgement.verdict == "passed", judgement
     assert {"several processes", "trained weights"} <= set(judgement.result.compared)
+
+
+@pytest.mark.parametrize("replaces", [False, True], ids=["one order", "with replacement"])
+def test_processes_that_shuffle_their_rows_are_not_accused(tmp_path, replaces):
+    def rows(host, start, size):
+        own = np.random.default_rng([host.rank, start]).integers(ROWS, size=size)
+        return own if replaces else shuffled(host.processes, start, size)
+
+    judgement, _ = check_job(Job(rows=rows), tmp_path, processes=4)
+    assert not [f.text for f in judgement.result.findings if f.cause == "same-rows"]
+
+
+def test_a_dataset_that_shrinks_is_no_wrong_schedule(tmp_path):
+    def job(host):
+        w = PLAIN.weights(host)
+        for start in [*range(0, ROWS - 8 * (host.devices > 1), 8)] * 2:
+            batch = DATA[start : start + 8], LABELS[start : start + 8]
+            w, _ = host.call(train_step, Call(w, batch, 0.1))
+
+    def train_step(call):
+        return call.w - call.rate * call.batch[0].mean(0), np.zeros(1)
+
+    (finding,) = check_job(job, tmp_path)[0].result.findings
+    assert (finding.cause, finding.ratio) == ("dropped-rows", 88 / 96)
 
 
 def test_the_result_says_what_was_compared_and_what_was_not(tmp_path):

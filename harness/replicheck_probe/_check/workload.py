@@ -14,7 +14,7 @@ from replicheck_probe._check.job import controls
 from replicheck_probe._check.job.job_run import JobRun
 from replicheck_probe._check.script import features, notebook
 from replicheck_probe._check.script.adapter import ScriptAdapter
-from replicheck_probe._check.script.cluster import Cluster
+from replicheck_probe._check.script.cluster import SEEDS_APART, Cluster
 from replicheck_probe._check.script.script_run import ScriptRun
 from replicheck_probe._check.script.user_code import calling_line, calling_source
 from replicheck_probe._frameworks import has_old_keras
@@ -41,13 +41,14 @@ class ScriptWorkload(Workload):
         self._drivers: List[Driver] = []
         # What a script does not seed differs between its processes, as it would on a cluster. In
         # the control `scrambled` it differs too, which shows what the script has seeded.
-        self.seed += script.rank + 1000 * (script.request.control == controls.SCRAMBLED)
+        self.seed += 1000 * (script.request.control == controls.SCRAMBLED)
+        self.seed += script.rank * SEEDS_APART
 
     def set_up(self, seed: int, on_found: OnFound) -> None:
         self._script.save_all()  # so that the files are there, however it ends
         self.adapter = adapter = ScriptAdapter(self._script, on_found)
         adapter.set_up(seed)
-        self._cluster.install()
+        self._cluster.install(seed)
         self._drivers = [kind(self._script, adapter, self._job) for kind in DRIVERS]
         for driver in self._drivers:
             for name in driver.modules:

@@ -8,10 +8,14 @@ from typing import Any, Dict, List
 
 from replicheck_probe._check.script import user_code
 from replicheck_probe._check.script.script_run import ScriptRun
+from replicheck_probe._frameworks.private.tensorflow import GET_SEED
 from replicheck_probe._hooks.import_hooks import after_import
 from replicheck_probe._hooks.patching import patch
 from replicheck_probe._system.ports import reserve_address
 
+# Between the seeds of two processes. A script that seeds with its rank comes to none of them.
+SEEDS_APART = 1000003
+_IN_PLACE_OF_ZEROS = 2**31 - 1  # as in TensorFlow, for which two seeds of 0 mean no seed
 _STRATEGY = "MultiWorkerMirroredStrategy"
 
 
@@ -22,7 +26,8 @@ class Cluster:
         self._script = script
         self._addresses: Dict[str, Any] = script.cell.request
 
-    def install(self) -> None:
+    def install(self, seed: int) -> None:
+        self._seed = seed
         request, rank = self._script.request, self._script.rank
         os.environ.update((k, self._filled(v)) for k, v in request.variables[rank].items())
         texts = user_code.own_texts(request).values()
@@ -69,9 +74,23 @@ class Cluster:
     def _for_tensorflow(self, tf: Any) -> None:
         if tf.__version__.startswith("1."):
             return
+        if self._script.rank:
+            patch(GET_SEED.module(), GET_SEED.name, self._get_seed)
         for owner in (tf.distribute, tf.distribute.experimental):
             if hasattr(owner, _STRATEGY):
                 setattr(owner, _STRATEGY, self._strategy_class(getattr(owner, _STRATEGY)))
+
+    def _get_seed(self, real: Any, op_seed: Any) -> Any:
+        """An op's own seed gives all processes the same numbers, unless the script seeds them.
+
+        TensorFlow mixes it with the global seed, which replicheck has set apart in each process.
+        """
+        of_all, of_op = real(op_seed)
+        if op_seed is not None and of_all == self._seed:
+            of_all -= self._script.rank * SEEDS_APART
+            if of_all == 0 and isinstance(of_op, int) and of_op == 0:
+                of_op = _IN_PLACE_OF_ZEROS
+        return of_all, of_op
 
     def _strategy_class(self, real: Any) -> Any:
         """Returns a class for the script to call, and to name in `isinstance`."""

@@ -1,17 +1,23 @@
 """Finds the faults in what a job trains on. Unseeded data and a batch that grows are none."""
 
+from collections import Counter
 from operator import attrgetter
 
 import numpy as np
 
 from replicheck.check.judge.job.pair import JobConclusions, Pair, Place, counted
-from replicheck.check.judge.job.timeline import BLANK, Timeline, TrainingStep
+from replicheck.check.judge.job.timeline import BLANK, Timeline, TrainingStep, rows_of
 from replicheck.model.finding import Cause, Finding
 
 _MOST_STEPS = 0.8  # of them must show a fault. A few may by chance, in a dataset with few rows
 _LEAST_LOST = 0.2  # of the rows. A last batch that is dropped loses fewer
 _FEWEST_EXAMPLES = 0.52  # of those on one device. A larger last batch that is dropped leaves more
+_SHARED_BY_CHANCE = 8  # rows, where examples are drawn with replacement
 _COVER_THE_DATA = "have the shards of all devices cover the data, and count steps in global batches"
+_ONE_ORDER = "shard the data before it is shuffled, or shuffle it with one seed in all processes"
+_SHARD_BY_DATA = (
+    "check how the data is sharded. If tf.distribute shards it by file, set AutoShardPolicy.DATA"
+)
 
 
 def compare(pair: Pair, concluded: JobConclusions) -> None:
@@ -19,7 +25,7 @@ def compare(pair: Pair, concluded: JobConclusions) -> None:
     if not hashed:
         if pair.steps:
             concluded.open["batches"] = "the batches: its training step takes none as an argument"
-    elif finding := _same_rows(pair) or _mispaired(pair) or _lost_rows(pair):
+    elif finding := same_rows(pair) or _mispaired(pair) or _wrong_shards(pair):
         concluded.findings.append(finding)
     elif pair.same_batches == len(pair.steps):
         concluded.agree("batches", f"the rows of {counted(len(pair.steps), 'training step')}")
@@ -29,13 +35,15 @@ def compare(pair: Pair, concluded: JobConclusions) -> None:
 
 def compare_amounts(pair: Pair, concluded: JobConclusions) -> None:
     """For runs that skip their steps, which reach the end where real ones may not."""
-    if pair.shows_batches and (finding := _lost_rows(pair) or _fewer_examples(pair)):
+    if pair.shows_batches and (finding := _wrong_shards(pair) or _fewer_examples(pair)):
         concluded.findings.append(finding)
 
 
-def _same_rows(pair: Pair) -> Finding | None:
+def same_rows(pair: Pair) -> Finding | None:
     several, fewer = pair.several, pair.fewer
     steps = [step for step in several.training if step.size and step.rows is not None]
+    if not steps:
+        return None
     usual = max(_copies(step, fewer) for step in fewer.training[:3])
     repeating = [step for step in steps if _copies(step, several) > usual]
     if len(repeating) < _MOST_STEPS * len(steps):
@@ -76,6 +84,60 @@ def _mispaired(pair: Pair) -> Finding | None:
         f"its arrays have the rows that they have {pair.there}, but an input gets another's label"
     )
     return _finding(pair, wrong[0], "mispaired-rows", text)
+
+
+def _wrong_shards(pair: Pair) -> Finding | None:
+    return _overlap(pair) or _lost_rows(pair) or _smaller_epochs(pair)
+
+
+def _overlap(pair: Pair) -> Finding | None:
+    """Finds rows that go to several processes, before any row has come twice on one device.
+
+    Later epochs would hide this, since each misses other rows. An epoch that drops its last batch
+    ends early, so one batch of shared rows is no fault.
+    """
+    left = _examples_until_a_repeat(pair.fewer)
+    held: list[set[int]] = [set() for _ in pair.several.processes]
+    examples = 0
+    for step in pair.several.training:
+        if examples + step.size > left or step.rows is None:
+            break
+        examples += step.size
+        for own, part in zip(held, step.parts, strict=True):
+            own.update(np.ravel(rows_of([part])).tolist())
+    holders = Counter(row for own in held for row in own - {BLANK})
+    shared, step = sum(count > 1 for count in holders.values()), pair.several.training[0]
+    if shared <= max(step.size, _SHARED_BY_CHANCE):
+        return None
+    text = f"the shards of the processes overlap: in the first {examples} examples, {shared} rows "
+    text += f"go to several processes; {pair.there} no row comes twice"
+    more = {"ratio": len(holders) / examples, "remedy": _ONE_ORDER}
+    return _finding(pair, step, "same-rows", text, **more)
+
+
+def _examples_until_a_repeat(run: Timeline) -> int:
+    seen: set[int] = set()
+    for step in run.training:
+        rows = _distinct([step]) - seen
+        if len(rows) < step.size:
+            break
+        seen |= rows
+    return len(seen)
+
+
+def _smaller_epochs(pair: Pair) -> Finding | None:
+    """Both runs go through their rows equally often, but one has fewer rows and so fewer steps."""
+    steps = pair.totals(lambda run: len(run.training))
+    if not steps or steps[0] >= steps[1] or pair.growth != 1:
+        return None
+    runs = (pair.several, pair.fewer)
+    own, expected = (len(_distinct(run.training)) for run in runs)
+    is_as_often = runs[0].examples * expected == runs[1].examples * own
+    if not (is_as_often and runs[1].examples >= 2 * expected > 0):
+        return None
+    text = f"an epoch has {own} rows, and {expected} {pair.there}"
+    more = {"ratio": own / expected, "remedy": _SHARD_BY_DATA}
+    return _finding(pair, pair.several.training[0], "dropped-rows", text, **more)
 
 
 def _lost_rows(pair: Pair) -> Finding | None:

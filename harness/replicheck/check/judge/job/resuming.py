@@ -6,13 +6,18 @@ shows what resuming should give.
 
 import os
 
-from replicheck.check.judge.job import endings, schedules, weights
+from replicheck.check.judge.job import batches, endings, schedules, weights
 from replicheck.check.judge.job.pair import JobConclusions, Pair, Place
 from replicheck.check.judge.job.timeline import BLANK, RunKey, Timeline
 from replicheck.judge.difference_text import listed
 from replicheck.model.finding import Cause, Finding
+from replicheck.model.trace import SourceLine
 
 _CALLS = 30  # of steps, after resuming
+_OWN_POSITION = (
+    "save a position that is equal in all processes, such as the step, or one for each process. "
+    "Of a Python or NumPy value, Orbax saves only that of process 0"
+)
 
 
 def compare(fresh: Pair, saver: Timeline, concluded: JobConclusions) -> None:
@@ -32,6 +37,9 @@ def compare(fresh: Pair, saver: Timeline, concluded: JobConclusions) -> None:
         return
     if same.has_steps and not _has_resumed(Pair(same, fresh.several, fresh.fetch), saver):
         concluded.open["resuming"] = f"resuming: the job does not load what it saved ({names})"
+        return
+    if finding := _lost_shards(Pair(same, fresh.fewer, fresh.fetch), names, process.save_source):
+        concluded.findings.append(finding)
         return
     pair = Pair(same, fresh.fetch(keys[1:])[0], fresh.fetch)
     began = f"restored from the checkpoint of {saver.devices} devices ({names}) {pair.there}"
@@ -61,6 +69,16 @@ def _has_resumed(pair: Pair, saver: Timeline) -> bool:
     firsts = (pair, Pair(pair.several, saver, pair.fetch))  # a seed may come from the clock
     begins_alike = any(map(weights.starts_alike, firsts)) and not schedules.differ(pair, 1)
     return is_shorter or has_other_rows or not begins_alike
+
+
+def _lost_shards(pair: Pair, names: str, saved_at: SourceLine | None) -> Finding | None:
+    """Finds processes that had rows of their own, and have the same ones after resuming."""
+    run = pair.several
+    if len(run.processes) < 2 or len(pair.steps) < 2 or not batches.same_rows(pair):
+        return None
+    text = f"restored from their own checkpoint ({names}), the processes go on with the same rows"
+    places = ("operation", saved_at), pair.first_call
+    return pair.finding("resume", "data-position", text, *places, remedy=_OWN_POSITION)
 
 
 def _difference(pair: Pair, fresh: Pair, began: str, saved_at: Place) -> Finding | None:
