@@ -66,6 +66,11 @@ GENERATOR = """
 batches = ((x[i : i + 16], y[i : i + 16] * i) for i in range(0, 48, 16))
 print(model.evaluate(batches))
 """
+FROM_FUNCTION = """
+examples = tf.data.Dataset.from_tensor_slices((x, y))
+batches = lambda context: examples.batch(context.get_per_replica_batch_size(16))
+model.fit(strategy.distribute_datasets_from_function(batches), steps_per_epoch=8)
+"""
 MASKED_LOSS = {
     "before": SEQUENCES + "y = random.normal(size=[128, 5, 2]).astype('float32')",
     "model": "keras.Sequential([keras.Input([5]), layers.Embedding(9, 2, mask_zero=True)])",
@@ -92,6 +97,7 @@ SGD = "keras.optimizers.SGD"
 # Each bug of the suite in Keras 3: a stack that has it, the script, and what `check` says.
 BUGS = {
     "clipnorm_per_replica": ("current", {"compile": f"{SGD}(global_clipnorm=0.05), 'mse'"}, "fit gradient"),
+    "datasets_from_function_refused": ("tf2.19-keras3.8", {"calls": FROM_FUNCTION}, "fit raises"),
     "dropout_masks_repeat": ("current", {"layers": "layers.Dropout(0.5)"}, "fit repeated-draws"),
     "dropout_seed_aggregation": ("tf2.19-keras3.7", {"layers": "layers.Dropout(0.5)"}, "script raises"),
     "evaluate_first_replica": ("tf2.19-keras3.6", {"calls": "model.evaluate(x, y)"}, "evaluate logs"),

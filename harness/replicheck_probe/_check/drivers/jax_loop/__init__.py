@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.util
 import sys
+import types
 from typing import Any, Callable, Dict, Hashable, List, Optional, Set
 
 from replicheck_probe._check.drivers.driver import Driver
@@ -22,6 +23,7 @@ from replicheck_probe._check.script.user_code import calling_line, definition
 from replicheck_probe._check.trace import SourceLine
 from replicheck_probe._frameworks.private.jax import IS_OUTSIDE_A_TRACE
 from replicheck_probe._hooks.errors import own_code
+from replicheck_probe._hooks.import_hooks import after_import
 from replicheck_probe._hooks.patching import patch, patch_everywhere, release
 
 _OLDEST = "0.4.13"
@@ -47,8 +49,9 @@ class JaxLoop(Driver):
             return
         if self.job:
             self._origins.watch(module)
-            # Keras has taken `jit` by now, if it was Keras that imported JAX.
-            patch_everywhere(module, "jit", transforming(self._stand_in))
+            # Keras has the real `jit` if it imported JAX itself, or if a fork server imported both.
+            taken, handler = types.SimpleNamespace(jit=module.jit), transforming(self._stand_in)
+            after_import("keras", lambda _: patch_everywhere(taken, "jit", handler))
         self._is_outside_a_trace = IS_OUTSIDE_A_TRACE.load()
         # These names are public. A script cannot call one that its release lacks.
         owners = [(module, "jit"), (module, "pmap"), (module, "shard_map")]

@@ -26,6 +26,14 @@ def as_array(leaf: Any) -> Any:
     return array.astype(np.float32) if is_narrow else array
 
 
+def shards_of(leaf: Any) -> Any:
+    """Returns the shards that this process holds. A NumPy array has none."""
+    try:
+        return getattr(leaf, "addressable_shards", ())
+    except ValueError:  # a bug of JAX, as in the case device_put_unreadable_shards
+        return leaf.copy().addressable_shards
+
+
 def on_the_host(leaf: Any) -> Any:
     """Returns it with no sharding. `jit` misreads those of `pmap` in some releases."""
     jax = sys.modules["jax"]

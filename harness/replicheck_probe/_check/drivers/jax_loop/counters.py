@@ -4,6 +4,7 @@ from typing import Any, Dict, List
 
 import numpy as np
 
+from replicheck_probe._check.drivers.jax_loop.arguments import shards_of
 from replicheck_probe._check.drivers.jax_loop.roles import Roles
 
 
@@ -40,5 +41,6 @@ class Counters:
 
 
 def _number(leaf: Any) -> int:
-    part = leaf.addressable_shards[0].data if hasattr(leaf, "addressable_shards") else leaf
+    shards = shards_of(leaf)
+    part = shards[0].data if shards else leaf
     return int(np.ravel(np.asarray(part))[:1].sum())

@@ -7,6 +7,7 @@ from typing import Any, Dict, List, Optional, Tuple
 
 import numpy as np
 
+from replicheck_probe._check.drivers.jax_loop.arguments import shards_of
 from replicheck_probe._check.drivers.jax_loop.program import Node
 from replicheck_probe._check.drivers.jax_loop.roles import Roles, unwrapped
 from replicheck_probe._check.trace import SourceLine
@@ -50,7 +51,7 @@ class Rates:
             return node.value, False
         if node.op == "input" and node.origin and len(node.shape) <= 1:
             argument = self._arguments[node.origin[0]]
-            shards = getattr(argument, "addressable_shards", None)
+            shards = shards_of(argument)
             return float(np.ravel(np.asarray(shards[0].data if shards else argument))[0]), True
         if not (node.inputs and node.eqns) or node.size > 1:
             return None

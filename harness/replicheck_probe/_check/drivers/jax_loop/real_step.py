@@ -6,7 +6,7 @@ from typing import Any, Callable, Dict, List, Optional
 
 import numpy as np
 
-from replicheck_probe._check.drivers.jax_loop.arguments import are_alike, as_array
+from replicheck_probe._check.drivers.jax_loop.arguments import are_alike, as_array, shards_of
 from replicheck_probe._check.drivers.jax_loop.call import JaxCall, result_names
 from replicheck_probe._check.drivers.jax_loop.counters import Counters
 from replicheck_probe._check.drivers.jax_loop.learning_rate import Rates
@@ -125,7 +125,7 @@ class JaxRealStep(RealStep[JaxCall]):
         for index, (name, leaf) in enumerate(zip(result_names(result), leaves)):
             is_number = leaf.size in (script.devices, script.devices // script.processes)
             if index not in self._roles.carried and is_number and "float" in str(leaf.dtype):
-                parts = np.concatenate([as_array(s.data).ravel() for s in leaf.addressable_shards])
+                parts = np.concatenate([as_array(s.data).ravel() for s in shards_of(leaf)])
                 is_own = script.processes > 1 or not are_alike(parts)
                 found.update({name: float(parts[0])} if is_own else {})
             if len(found) == _MOST_OWN_NUMBERS:
@@ -153,7 +153,7 @@ class JaxRealStep(RealStep[JaxCall]):
         jax = self._jax
         if not isinstance(leaf, jax.Array):
             return change(np.asarray(leaf))
-        shards = leaf.addressable_shards
+        shards = shards_of(leaf)
         if len(leaf.sharding.device_set) == 1:
             return jax.numpy.asarray(change(np.asarray(leaf)))
         parts = [jax.device_put(change(np.asarray(s.data)), s.device) for s in shards]
@@ -168,7 +168,7 @@ class JaxRealStep(RealStep[JaxCall]):
     def _rows(self, index: int, leaf: Any) -> Any:
         """Returns the rows that this process gives, and each copy of a row that is not split."""
         if not getattr(leaf, "is_fully_addressable", True):
-            parts = [as_array(s.data) for s in leaf.addressable_shards if not s.replica_id]
+            parts = [as_array(s.data) for s in shards_of(leaf) if not s.replica_id]
         elif index in self._stacked:
             parts = [as_array(leaf)[: 1 if self._may_be_copied(index) else None]]
         else:  # JAX takes it for the same in every process

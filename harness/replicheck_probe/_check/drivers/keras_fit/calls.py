@@ -108,6 +108,10 @@ class KerasCalls:
         return real(*arguments, **keywords)
 
     def _check(self, call: CheckedCall, real: Any, given: Dict[str, Any]) -> Any:
+        if call.method == "fit" and type(given.get("x")).__name__.startswith("DistributedDataset"):
+            # The steps run on a plain dataset, which Keras may take where it refuses this one.
+            own = {name: given.get(name) for name in ("x", "steps_per_epoch", "class_weight")}
+            real(given["self"], epochs=0, verbose=0, **own)
         data = stored_batches(self._script, call, given)
         if not all(batches.sizes for batches in data.values()):
             rest = {name: value for name, value in given.items() if name != "self"}

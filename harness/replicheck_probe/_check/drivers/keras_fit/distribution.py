@@ -8,7 +8,7 @@ from replicheck_probe._check.keras.model_parts import optimizer_classes
 from replicheck_probe._check.script.script_run import ScriptRun
 from replicheck_probe._frameworks import device_mapping
 from replicheck_probe._hooks.errors import own_code
-from replicheck_probe._hooks.patching import patch
+from replicheck_probe._hooks.patching import patch, patch_everywhere
 
 _DISTRIBUTED = "--distribute: the script runs under {}, unless it sets its own"
 _MARKER = "mirrored"
@@ -65,6 +65,7 @@ class Distribution:
         """Prepares --distribute, and fits a mesh of fixed shape to the devices."""
         if backend == "jax":
             patch(keras.distribution.DeviceMesh, "__init__", self._fit_mesh)
+            patch_everywhere(keras.distribution, "set_distribution", self._set_distribution)
         if not self._distributes or self._without_strategy or self._trace.has_strategy:
             return
         self._backend = backend
@@ -78,6 +79,12 @@ class Distribution:
             device_mapping.patch_for_script(type(tf.Variable), "__call__", self._start_and_call)
             for name in ("get_strategy", "has_strategy"):
                 device_mapping.patch_for_script(tf.distribute, name, self._start_and_call)
+
+    def _set_distribution(self, real: Any, value: Any) -> None:
+        """On JAX, a distribution takes the place of a strategy."""
+        if not self._without_strategy:
+            self._trace.has_strategy |= value is not None
+            real(value)
 
     def _start_and_call(self, real: Any, *arguments: Any, **keywords: Any) -> Any:
         """Applies --distribute before the first thing that depends on it.
