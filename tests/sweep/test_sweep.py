@@ -239,7 +239,7 @@ def verified_case_of(project, result):
 @pytest.mark.parametrize(
     ("suite", "setting"),
     [
-        ("keras-tensorflow", "short last batch"),
+        ("keras-tensorflow", "uneven batch_size"),
         ("keras-tensorflow", "mask"),
         ("keras-jax", "uneven last batch"),
     ],

@@ -98,6 +98,7 @@ import orbax.checkpoint as ocp
 
 
 def restored(x, devices, spec):
+    x = jax.jit(lambda v: v * v)(x)
     sharding = NamedSharding(Mesh(np.array(devices), ("other",)), spec)
     target = {"x": jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding)}
     with tempfile.TemporaryDirectory() as folder:
@@ -182,7 +183,7 @@ def orbax() -> Recipes:
         yield (
             f"orbax.checkpoint.{name}",
             [
-                Recipe(f"restored(x * x, {target})", ["RC"], ["outside-jit"], _ORBAX + code)
+                Recipe(f"restored(x, {target})", ["RC"], ["outside-jit"], _ORBAX + code)
                 for target in _TARGETS
             ],
         )
