@@ -6,7 +6,7 @@ from operator import attrgetter
 import numpy as np
 
 from replicheck.check.judge.job.pair import JobConclusions, Pair, Place, counted
-from replicheck.check.judge.job.timeline import BLANK, Timeline, TrainingStep, rows_of
+from replicheck.check.judge.job.timeline import BLANK, Timeline, TrainingStep
 from replicheck.model.finding import Cause, Finding
 
 _MOST_STEPS = 0.8  # of them must show a fault. A few may by chance, in a dataset with few rows
@@ -103,8 +103,9 @@ def _overlap(pair: Pair) -> Finding | None:
         if examples + step.size > left or step.rows is None:
             break
         examples += step.size
-        for own, part in zip(held, step.parts, strict=True):
-            own.update(np.ravel(rows_of([part])).tolist())
+        ends = np.cumsum([part.size for part in step.parts])
+        for own, rows in zip(held, np.split(step.rows, ends[:-1]), strict=True):
+            own.update(rows.tolist())
     holders = Counter(row for own in held for row in own - {BLANK})
     shared, step = sum(count > 1 for count in holders.values()), pair.several.training[0]
     if shared <= max(step.size, _SHARED_BY_CHANCE):

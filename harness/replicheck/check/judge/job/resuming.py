@@ -77,7 +77,7 @@ def _lost_shards(pair: Pair, names: str, saved_at: SourceLine | None) -> Finding
     if len(run.processes) < 2 or len(pair.steps) < 2 or not batches.same_rows(pair):
         return None
     text = f"restored from their own checkpoint ({names}), the processes go on with the same rows"
-    places = ("operation", saved_at), pair.first_call
+    places: list[Place] = [("operation", saved_at), pair.first_call]
     return pair.finding("resume", "data-position", text, *places, remedy=_OWN_POSITION)
 
 
