@@ -54,7 +54,9 @@ class KerasSuite(Suite):
             methods = _METHODS[call.role]
             if call.options and call.role != "policy":
                 methods = methods[-1:]
-            yield self._program([call], [], methods)
+            # The shrinker tries such an option alone if it fails with weights or with a mask.
+            if not (call.options and call.role in ("loss", "metric")):
+                yield self._program([call], [], methods)
             for setting in _worth_trying_with(call):
                 if ONLY_ON.get(setting, self.framework.backend) == self.framework.backend:
                     yield self._program([call], [setting], methods[-1:])

@@ -84,8 +84,8 @@ ARGUMENTS: Dict[str, Dict[str, str]] = {
     ".*TopK.*": {"k": "2"},
     "(Mean)?IoU": {"sparse_y_pred": "False"},
 }
-# One program of these takes as long as ten to fifty others.
-SLOW_TO_TRACE = re.compile("AugMix|RandAugment|ConvLSTM[23]D")
+# A program of these takes as long as 3 to 50 others. The options of a cell also run in its layer.
+SLOW_TO_TRACE = re.compile("AugMix|RandAugment|ConvLSTM[23]D|.*Cell")
 WRAPPERS = {
     ".*Cells?": "keras.layers.RNN({})",
     "Mean|Sum": "of_predictions({})",

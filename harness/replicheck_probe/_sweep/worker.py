@@ -79,6 +79,11 @@ class _Worker:
             on_found = functools.partial(_report_whole_job, on_found, kind, place)
             cards = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(cards[place.rank * own :][:own])
+        if kind == "cpu" and "jax" in framework["packages"] and not self._job["fresh"]:
+            # LLVM's passes are a large part of the time, and come after all that is about devices.
+            # A failure is confirmed with them.
+            flags = os.environ.get("XLA_FLAGS", "")
+            os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {flags}"
         self._adapter: Adapter = _frameworks.load(framework, kind, own, 0, on_found)
         if self._job["ranks"] > 1:
             join = _module(self._job["tasks"][0]["source"])["join"]
