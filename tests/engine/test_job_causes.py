@@ -246,6 +246,25 @@ def test_a_dataset_that_shrinks_is_no_wrong_schedule(tmp_path):
     assert (finding.cause, finding.ratio) == ("dropped-rows", 88 / 96)
 
 
+@pytest.mark.parametrize("is_wrong", [True, False])
+def test_an_endless_dataset_whose_shards_have_other_labels_and_fewer_rows(tmp_path, is_wrong):
+    """The job has as many steps on any devices, and no batch that the other run has too."""
+
+    def job(host):
+        w = PLAIN.weights(host)
+        is_cut = is_wrong and host.devices > 1
+        for step in range(40):
+            rows = (step * 8 + np.arange(8)) % (ROWS // 2 if is_cut else ROWS)
+            rows = np.random.default_rng(host.devices).permutation(ROWS)[rows]
+            w, _ = host.call(train_step, Call(w, (DATA[rows], LABELS[rows - is_cut]), 0.1))
+
+    def train_step(call):
+        return call.w - call.rate * call.batch[0].mean(0), np.zeros(1)
+
+    findings = check_job(job, tmp_path)[0].result.findings
+    assert [(f.cause, f.ratio) for f in findings] == [("dropped-rows", 0.5)] * is_wrong
+
+
 def test_the_result_says_what_was_compared_and_what_was_not(tmp_path):
     result = check_job(SAVING, tmp_path)[0].result
     assert {"resuming", "reported results", "learning rates"} <= set(result.compared)

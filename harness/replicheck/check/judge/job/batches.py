@@ -12,6 +12,7 @@ from replicheck.model.finding import Cause, Finding
 _MOST_STEPS = 0.8  # of them must show a fault. A few may by chance, in a dataset with few rows
 _LEAST_LOST = 0.2  # of the rows. A last batch that is dropped loses fewer
 _FEWEST_EXAMPLES = 0.52  # of those on one device. A larger last batch that is dropped leaves more
+_ENOUGH_EPOCHS = 3  # even rows that are drawn with replacement have then nearly all come up
 _SHARED_BY_CHANCE = 8  # rows, where examples are drawn with replacement
 _COVER_THE_DATA = "have the shards of all devices cover the data, and count steps in global batches"
 _ONE_ORDER = "shard the data before it is shuffled, or shuffle it with one seed in all processes"
@@ -127,18 +128,32 @@ def _examples_until_a_repeat(run: Timeline) -> int:
 
 
 def _smaller_epochs(pair: Pair) -> Finding | None:
-    """Both runs go through their rows equally often, but one has fewer rows and so fewer steps."""
+    counts = pair.growth == 1 and (_with_fewer_steps(pair) or _with_more_epochs(pair))
+    if not counts:
+        return None
+    text = f"an epoch has {counts[0]} rows, and {counts[1]} {pair.there}"
+    more = {"ratio": counts[0] / counts[1], "remedy": _SHARD_BY_DATA}
+    return _finding(pair, pair.several.training[0], "dropped-rows", text, **more)
+
+
+def _with_fewer_steps(pair: Pair) -> tuple[int, int] | None:
+    """Counts each run's rows if both go through theirs equally often, and one in fewer steps."""
     steps = pair.totals(lambda run: len(run.training))
-    if not steps or steps[0] >= steps[1] or pair.growth != 1:
+    if not steps or steps[0] >= steps[1]:
         return None
     runs = (pair.several, pair.fewer)
     own, expected = (len(_distinct(run.training)) for run in runs)
     is_as_often = runs[0].examples * expected == runs[1].examples * own
-    if not (is_as_often and runs[1].examples >= 2 * expected > 0):
+    return (own, expected) if is_as_often and runs[1].examples >= 2 * expected > 0 else None
+
+
+def _with_more_epochs(pair: Pair) -> tuple[int, int] | None:
+    """Counts each run's rows if one goes round far fewer in the same steps, as in endless data."""
+    own, expected = (len(_distinct([both[side] for both in pair.steps])) for side in (0, 1))
+    if not own or sum(step.size for _, step in pair.steps) < _ENOUGH_EPOCHS * expected:
         return None
-    text = f"an epoch has {own} rows, and {expected} {pair.there}"
-    more = {"ratio": own / expected, "remedy": _SHARD_BY_DATA}
-    return _finding(pair, pair.several.training[0], "dropped-rows", text, **more)
+    least = max(_LEAST_LOST * expected, pair.several.training[0].size)
+    return (own, expected) if expected - own >= least else None
 
 
 def _lost_rows(pair: Pair) -> Finding | None:
