@@ -16,7 +16,7 @@ BUGS = {
     "autoshard_take_per_worker": ("tf_workers_data take", "dropped-rows"),
     "autoshard_too_few_files": ("tf_workers_data one-file", "raises"),
     "autoshard_zip_mispairs": ("tf_workers_data zip", "dropped-rows"),
-    "data_shard_ignores_mesh": ("keras_hosts model-axis-first", "not-reduced", *ON_TWO_HOSTS),
+    "data_shard_ignores_mesh": ("keras_hosts model-axis-first", "dropped-rows", *ON_TWO_HOSTS),
     "device_put_float64_refused": ("jax_hosts_resumed float64", "raises"),
     "device_put_unreadable_shards": ("jax_hosts_resumed saves-first-weights", "raises"),
     "distributed_iterator_checkpoint": ("tf_saved_iterator", "raises"),

@@ -258,6 +258,17 @@ def combinations(seed, shard=None):
     return [program.source() for program in itertools.islice(plan.combinations(suite), 60)]
 
 
+@pytest.mark.parametrize("marks", [{"setup": "import optax\n"}, {"traits": ("draws",)}])
+def test_optax_and_random_numbers_are_never_put_inside_shard_map(marks):
+    own = call("library").model_copy(update=marks)
+    total = call("psum").model_copy(update={"traits": ("collective",), "result_rank": 2})
+    suite = JaxSuite(FRAMEWORKS["jax"], 4, [own, total])
+    programs = [suite.combination(random.Random(seed)) for seed in range(300)]
+    sources = [program.source() for program in programs if own in program.calls]
+    assert sources
+    assert not [source for source in sources if "shard_map(" in source]
+
+
 def test_a_seed_gives_its_programs_and_shards_share_them():
     programs = combinations(7)
     assert programs == combinations(7) != combinations(8)

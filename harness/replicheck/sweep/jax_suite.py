@@ -82,7 +82,8 @@ class JaxSuite(Suite):
             else:
                 break
         transforms = rng.sample((*_MAPPING, "checkpoint"), rng.choice((0, 0, 0, 1, 1, 2)))
-        if "collective" in calls[0].traits and "shard_map" in transforms:
+        avoids_shard_map = "collective" in calls[0].traits or any(map(_is_of_a_library, calls))
+        if avoids_shard_map and "shard_map" in transforms:
             transforms.remove("shard_map")
         dtype = rng.choice(_DTYPES) if rng.random() < 0.25 else "float32"
         if _depends_on_ties(calls[0]):
@@ -138,6 +139,11 @@ def _has_gradient(call: ListedCall) -> bool:
     return "float-result" in call.traits and is_plain_data and any(map(is_float, call.inputs))
 
 
+def _is_of_a_library(call: ListedCall) -> bool:
+    """In `shard_map`, Optax's gradients are summed and a key needs a cast, as JAX documents."""
+    return bool(call.setup) or "draws" in call.traits
+
+
 def _depends_on_ties(call: ListedCall) -> bool:
     """Whether the call has several right answers for tied or whole-number inputs."""
     return "approx_top_k" in call.primitives or "histogram" in call.name
@@ -145,7 +151,10 @@ def _depends_on_ties(call: ListedCall) -> bool:
 
 def _can_follow(call: ListedCall, before: Sequence[ListedCall]) -> bool:
     """Whether the call can take the previous call's result. One that takes indices cannot."""
-    if "collective" in call.traits or ("collective" in before[0].traits and call.primitives):
+    is_in_shard_map = "collective" in before[0].traits
+    if "collective" in call.traits or (
+        is_in_shard_map and (call.primitives or _is_of_a_library(call))
+    ):
         return False
     if _depends_on_ties(call) or "outside-jit" in call.traits:
         return False

@@ -174,7 +174,8 @@ def _optax_recipes(name: str, function: Any) -> Iterator[Recipe]:
     plain = Recipe(f"three_steps({name}(...), x, y)", ["RC", "RC"], [], _OPTAX, arguments)
     yield plain
     for parameter in parameters:
-        if isinstance(parameter.default, bool):
+        # `verbose` prints in order, which JAX documents as needing one device.
+        if isinstance(parameter.default, bool) and parameter.name != "verbose":
             yield plain._replace(options=[f"{parameter.name}={not parameter.default}"])
 
 
