@@ -282,6 +282,15 @@ def test_draws_optax_and_orbax_are_compared(project):
     assert set(result.sweep["programs"]) == {"agrees"}
 
 
+@slow
+def test_an_old_jax_is_swept_in_one_process_and_that_is_said(project):
+    result = sweep(
+        project, "jax", "--stack", "jax0.4.28", *only("two proc*", "lax.psum", "random.normal")
+    )
+    assert "Not compared: two processes" in result.stdout
+    assert [finding["matches"] for finding in result.findings] == [["random_weights_follow_mesh"]]
+
+
 def test_a_library_that_the_stack_lacks_is_named(project):
     result = project.stored("sweep", "--suite", "jax", "--stack", "jax", "--only", "optax.adam")
     assert (result.code, "the stack does not have this package" in result.stderr) == (2, True)

@@ -65,9 +65,9 @@ def listing() -> Dict[str, Any]:
     for name, of_library in itertools.chain(*groups):
         names.append(name)
         calls += filter(None, (_of_library(name, recipe) for recipe in of_library))
-    joining = inspect.signature(jax.distributed.initialize).parameters
-    if not (sys.platform == "linux" and "coordinator_bind_address" in joining):
-        lacking["two processes"] = "they need Linux, and a later release of JAX"
+    # On 0.4.28, such programs do not end.
+    if sys.platform != "linux" or jax.version.__version_info__ < (0, 4, 38):
+        lacking["two processes"] = "they need Linux, and JAX 0.4.38 or later"
     return {"names": names, "left_out": left_out, "calls": calls, "lacking": lacking}
 
 
