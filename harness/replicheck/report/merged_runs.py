@@ -1,6 +1,5 @@
 """One or more stored runs, read as one."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +11,7 @@ from replicheck.record.run_json import Run
 from replicheck.record.store import read_run
 from replicheck.report.entry import Entry
 from replicheck.report.merging import merge
+from replicheck.run.shards import check_each_once
 from replicheck.support.errors import BadInput
 from replicheck.support.grouping import grouped
 from replicheck.support.paths import display_path
@@ -83,14 +83,10 @@ def _check_shards(runs: Sequence[tuple[Run, Path]]) -> None:
     shards = [(run.shard, run, folder) for run, folder in runs if run.shard and run.cells]
     plans = grouped(shards, lambda part: (part[0].plan, part[0].count, part[1].cells[0].runtime))
     for (_, count, _), parts in plans.items():
-        seen = Counter(shard.index for shard, _, _ in parts)
         here = ", ".join(display_path(folder) for _, _, folder in parts)
-        if twice := [index for index in seen if seen[index] > 1]:
-            raise BadInput(f"shard {twice[0]}/{count} is given twice, among {here}")
-        if absent := [f"{index}/{count}" for index in range(1, count + 1) if index not in seen]:
-            others = "; the other shards given are of other cases, stacks, flags or counts"
-            problem = f"shard {', '.join(absent[:10])} is missing beside {here}"
-            raise BadInput(problem + others if len(plans) > 1 else problem)
+        others = "; the other shards given are of other cases, stacks, flags or counts"
+        indices = (shard.index for shard, _, _ in parts)
+        check_each_once(indices, count, here, others if len(plans) > 1 else "")
         inputs = [pair for _, run, _ in parts for pair in run.shard_inputs.items()]
         for name, pairs in grouped(inputs, lambda pair: pair[0]).items():
             if len(set(pairs)) > 1:

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from replicheck.model.cell import Cell, stacks_of, workloads_of
 from replicheck.record.run_json import Shard
@@ -16,6 +17,15 @@ def parse(text: str) -> tuple[int, int]:
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise BadInput(f'--shard: "{text}" is not I/N with I from 1 to N, such as 2/4')
     return int(found[1]), int(found[2])
+
+
+def check_each_once(indices: Iterable[int], count: int, here: str, hint: str = "") -> None:
+    """Refuses shards that repeat or leave a gap. `here` names them, and `hint` follows a gap."""
+    seen = Counter(indices)
+    if twice := [index for index in seen if seen[index] > 1]:
+        raise BadInput(f"shard {twice[0]}/{count} is given twice, among {here}")
+    if absent := [f"{index}/{count}" for index in range(1, count + 1) if index not in seen]:
+        raise BadInput(f"shard {', '.join(absent[:10])} is missing beside {here}{hint}")
 
 
 def split(

@@ -74,8 +74,9 @@ class JaxSuite(Suite):
     def combination(self, rng: random.Random) -> JaxProgram:
         calls = [self._choose(self.calls, rng)]
         if "outside-jit" in calls[0].traits:  # so it takes no transformation and no uneven shape
-            layouts = [rng.choice([name for name in ONE_AXIS | TWO_AXES if name != "whole"])]
-            return JaxProgram(self.devices, (calls[0],), (), (*layouts,), dtype=rng.choice(_DTYPES))
+            layout = rng.choice([name for name in ONE_AXIS | TWO_AXES if name != "whole"])
+            dtype = rng.choice(_DTYPES)
+            return JaxProgram(self.devices, tuple(calls), layouts=(layout,), dtype=dtype)
         while len(calls) < 3 and rng.random() < 0.55:
             if fitting := [call for call in self.calls if _can_follow(call, calls)]:
                 calls.append(self._choose(fitting, rng))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from replicheck.record import sweep_json
 from replicheck.record.sweep_json import Coverage, Finding, Stage, Sweep, read_sweep
+from replicheck.run.shards import check_each_once
 from replicheck.support.errors import BadInput
 from replicheck.support.grouping import grouped
 from replicheck.support.paths import display_path
@@ -69,11 +70,7 @@ def _check_whole(shards: dict[Path, Sweep]) -> None:
     for name, values in aspects.items():
         if any(value != values[0] for value in values):
             raise BadInput(f"{here} are not the shards of one sweep: they differ in {name}")
-    count, seen = int(places[0][1]), Counter(int(index) for index, _ in places)
-    if twice := [index for index in seen if seen[index] > 1]:
-        raise BadInput(f"shard {twice[0]}/{count} is given twice, among {here}")
-    if absent := [f"{index}/{count}" for index in range(1, count + 1) if index not in seen]:
-        raise BadInput(f"shard {', '.join(absent[:10])} is missing beside {here}")
+    check_each_once((int(index) for index, _ in places), int(places[0][1]), here)
 
 
 def _stage(stages: Sequence[Stage]) -> Stage:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from replicheck.catalog.case import Case
 from replicheck.judge.arrays import is_device_count
 from replicheck.model.cell import Cell
-from replicheck.model.expectation import Diverges, Expectation, Hangs, Raises, Symptom
+from replicheck.model.expectation import Diverges, Hangs, Raises, Symptom
 from replicheck.model.finding import Finding
 from replicheck.model.frameworks import FRAMEWORKS
 from replicheck.model.outcome import Evidence
@@ -57,7 +57,10 @@ def matching_cases(
         and (case.spec.processes == 1 or len(trace.processes) > 1)
         and set(case.framework.packages) <= imported
         and any(
-            (TRAITS.intersection(case.spec.tags) <= own or _is_verbatim(expectation, evidence))
+            (
+                TRAITS.intersection(case.spec.tags) <= own
+                or _is_verbatim(expectation.symptom, evidence)
+            )
             and expectation.variant.startswith("repro")
             and expectation.covers(expectation.variant, cell.devices, cell.device_kind, packages)
             and _shows(expectation.symptom, case, evidence, finding)
@@ -67,9 +70,8 @@ def matching_cases(
     ]
 
 
-def _is_verbatim(expectation: Expectation, evidence: Evidence) -> bool:
+def _is_verbatim(symptom: Symptom, evidence: Evidence) -> bool:
     """Whether the script raised the case's very error, which says more than any trait."""
-    symptom = expectation.symptom
     return isinstance(symptom, Raises) and bool(re.search(symptom.match, evidence.outcome.message))
 
 
@@ -104,8 +106,8 @@ def _shows(symptom: Symptom, case: Case, evidence: Evidence, finding: Finding) -
     match symptom:
         case Raises() if finding.kind == "raises":
             same_type = symptom.type.rpartition(".")[2] == outcome.type
-            is_same = re.search(symptom.match, outcome.message)
-            return same_type and bool(is_same or _has_error_of(case, evidence, finding))
+            is_same = _is_verbatim(symptom, evidence)
+            return same_type and (is_same or _has_error_of(case, evidence, finding))
         case Hangs() if finding.kind == "hangs":
             is_alike = case.spec.framework == evidence.trace.framework
             return is_alike and _uses_all_of(case, evidence.trace)
