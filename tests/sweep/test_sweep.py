@@ -293,7 +293,7 @@ def test_an_old_jax_is_swept_in_one_process_and_that_is_said(project):
 
 def test_a_library_that_the_stack_lacks_is_named(project):
     result = project.stored("sweep", "--suite", "jax", "--stack", "jax", "--only", "optax.adam")
-    assert (result.code, "the stack does not have this package" in result.stderr) == (2, True)
+    assert (result.code, "No module named 'optax'" in result.stderr) == (2, True)
 
 
 @slow
@@ -301,3 +301,10 @@ def test_a_library_that_the_stack_lacks_is_named(project):
 def test_keras_resumes_on_other_devices_and_draws_its_first_weights_alike(project, suite):
     result = sweep(project, suite, *only("*resumed*", "initializers.HeNormal"))
     assert (result.code, set(result.sweep["programs"])) == (0, {"agrees"}), result.stdout
+
+
+def test_a_library_that_does_not_import_leaves_the_rest_to_be_swept(project, tmp_path):
+    (tmp_path / "optax.py").write_text("from jax import a_name_that_is_gone\n")
+    flags = ["--stack", "jax", "--env", f"PYTHONPATH={tmp_path}", *only("numpy.abs")]
+    result = sweep(project, "jax", *flags)
+    assert (result.code, result.sweep["coverage"]["covered"]) == (0, ["jax.numpy.abs"])

@@ -1,6 +1,6 @@
 """Lists the operations of the installed JAX, and the calls of each that can be traced."""
 
-import importlib.util
+import importlib
 import inspect
 import itertools
 import re
@@ -57,11 +57,16 @@ def listing() -> Dict[str, Any]:
         calls += _from_recipes(name, recipes)
     lacking = {}
     groups = [jax_libraries.draws(), jax_libraries.initializers()]
-    for library in (jax_libraries.optax, jax_libraries.orbax):
-        if importlib.util.find_spec(library.__name__):
-            groups.append(library())
+    for library, module in (
+        (jax_libraries.optax, "optax"),
+        (jax_libraries.orbax, "orbax.checkpoint"),
+    ):
+        try:
+            importlib.import_module(module)
+        except Exception as error:  # it is missing, or this JAX has dropped a name that it uses
+            lacking[library.__name__] = f"the stack cannot import it ({error})"
         else:
-            lacking[library.__name__] = "the stack does not have this package"
+            groups.append(library())
     for name, of_library in itertools.chain(*groups):
         names.append(name)
         calls += filter(None, (_of_library(name, recipe) for recipe in of_library))
