@@ -3,6 +3,7 @@
 import base64
 import pickle
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -232,15 +233,101 @@ def test_processes_that_shuffle_their_rows_are_not_accused(tmp_path, replaces):
     assert not [f.text for f in judgement.result.findings if f.cause == "same-rows"]
 
 
+def mean_step(call):
+    return call.w - call.rate * call.batch[0].mean(0), np.zeros(1)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("epochs", [2, 12])
+def test_processes_that_each_shuffle_all_the_data_are_a_caveat(tmp_path, epochs, strict):
+    def job(host):
+        w, size = PLAIN.weights(host), 16 // host.processes
+        draws = np.random.default_rng(host.rank)
+        stream = np.concatenate([draws.permutation(ROWS) for _ in range(epochs)])
+        for step in range(epochs * ROWS // 16):
+            rows = stream[step * size :][:size]
+            w = host.call(mean_step, Call(w, (DATA[rows], LABELS[rows]), 0.0))[0]
+
+    judgement, _ = check_job(job, tmp_path, processes=4, strict=strict)
+    listed = judgement.result.findings if strict else judgement.result.caveats
+    assert [finding.cause for finding in listed] == ["same-rows"], judgement
+    assert judgement.verdict == ("broken" if strict else "passed")
+
+
+@pytest.mark.parametrize("epochs", [1, 4])
+def test_processes_that_shuffle_apart_before_they_shard_are_a_finding(tmp_path, epochs):
+    def job(host):
+        w, draws = PLAIN.weights(host), np.random.default_rng(host.rank)
+        for _ in range(epochs):
+            for rows in draws.permutation(ROWS)[host.rank :: host.processes].reshape(6, -1):
+                w = host.call(mean_step, Call(w, (DATA[rows], LABELS[rows]), 0.1))[0]
+
+    result = check_job(job, tmp_path, processes=4)[0].result
+    assert ([finding.cause for finding in result.findings], result.caveats) == (["same-rows"], ())
+
+
+CLASSES, RARE = np.arange(ROWS) * 7 % 5 % 2, np.arange(ROWS) % 12 == 0
+
+
+def with_labels(labels, epochs=3, grows=False):
+    """The order depends on the devices, so the runs share no batch."""
+
+    def job(host):
+        w, size = PLAIN.weights(host), 4 * host.devices if grows else 16
+        order, draws = (
+            np.random.default_rng(host.devices).permutation(ROWS),
+            np.random.default_rng(0),
+        )
+        for step in range(epochs * ROWS // size):
+            places = step * size % ROWS + np.arange(size)
+            at = SimpleNamespace(rows=order[places], places=places, step=step, draws=draws)
+            w = host.call(mean_step, Call(w, (DATA[at.rows], *labels(host, at)), 0.1))[0]
+
+    return job
+
+
+def of_another(table):
+    return lambda host, at: [table[at.rows if host.devices == 1 else at.places]]
+
+
+WRONG_LABELS = {
+    "numbers": of_another(LABELS),
+    "two classes": of_another(CLASSES),
+    "a rare class": of_another(RARE),
+    "beside noise": lambda host, at: [at.draws.normal(size=[len(at.rows), 6]), *of_another(CLASSES)(host, at)],
+    "beside a mask": lambda host, at: [np.ones([len(at.rows), 6]), *of_another(CLASSES)(host, at)],
+}  # fmt: skip
+RIGHT_LABELS = {
+    "labels": lambda host, at: [CLASSES[at.rows]],
+    "a time step for each row": lambda host, at: [at.draws.integers(10, size=len(at.rows))],
+    "noise and time steps": lambda host, at: [at.draws.normal(size=[len(at.rows), 6]), at.draws.integers(10, size=len(at.rows))],
+    "the place on the device": lambda host, at: [np.arange(len(at.rows)) % (len(at.rows) // host.devices)],
+    "the step": lambda host, at: [np.full(len(at.rows), at.step)],
+    "a weight by the batch size": lambda host, at: [np.full(len(at.rows), 1 / len(at.rows))],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("grows", [False, True])
+@pytest.mark.parametrize("name", [*WRONG_LABELS, *RIGHT_LABELS])
+def test_labels_are_compared_though_the_runs_share_no_batch(tmp_path, name, grows):
+    job = with_labels((WRONG_LABELS | RIGHT_LABELS)[name], grows=grows)
+    judgement, _ = check_job(job, tmp_path)
+    causes = [finding.cause for finding in judgement.result.findings]
+    expected = ("broken", ["mispaired-rows"]) if name in WRONG_LABELS else ("passed", [])
+    assert (judgement.verdict, causes) == expected, judgement
+
+
+def test_other_labels_in_a_single_epoch_are_no_pass(tmp_path):
+    judgement, _ = check_job(with_labels(of_another(CLASSES), epochs=1), tmp_path)
+    assert judgement.verdict == "error" and "train for two epochs" in judgement.reason
+
+
 def test_a_dataset_that_shrinks_is_no_wrong_schedule(tmp_path):
     def job(host):
         w = PLAIN.weights(host)
         for start in [*range(0, ROWS - 8 * (host.devices > 1), 8)] * 2:
             batch = DATA[start : start + 8], LABELS[start : start + 8]
-            w, _ = host.call(train_step, Call(w, batch, 0.1))
-
-    def train_step(call):
-        return call.w - call.rate * call.batch[0].mean(0), np.zeros(1)
+            w, _ = host.call(mean_step, Call(w, batch, 0.1))
 
     (finding,) = check_job(job, tmp_path)[0].result.findings
     assert (finding.cause, finding.ratio) == ("dropped-rows", 88 / 96)
@@ -256,10 +343,7 @@ def test_an_endless_dataset_whose_shards_have_other_labels_and_fewer_rows(tmp_pa
         for step in range(40):
             rows = (step * 8 + np.arange(8)) % (ROWS // 2 if is_cut else ROWS)
             rows = np.random.default_rng(host.devices).permutation(ROWS)[rows]
-            w, _ = host.call(train_step, Call(w, (DATA[rows], LABELS[rows - is_cut]), 0.1))
-
-    def train_step(call):
-        return call.w - call.rate * call.batch[0].mean(0), np.zeros(1)
+            w, _ = host.call(mean_step, Call(w, (DATA[rows], LABELS[rows - is_cut]), 0.1))
 
     findings = check_job(job, tmp_path)[0].result.findings
     assert [(f.cause, f.ratio) for f in findings] == [("dropped-rows", 0.5)] * is_wrong

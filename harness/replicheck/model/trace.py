@@ -214,7 +214,8 @@ class RealCall(Record, frozen=True):
     size: int  # of this process's part of the batch
     rows: str  # a 32-bit hash of each row, in base64. It is 0 for a blank row
     paired: int  # a hash of the batch that does not depend on the order of its rows
-    unpaired: int  # and one that does not depend on which rows of its arrays belong together
+    arrays: tuple[str, ...]  # the same as `rows`, for each array by itself
+    widths: tuple[int, ...]  # about how many numbers a row of each array has
     rates: tuple[float, ...] = ()  # the learning rates, if they were read at this step
     weights: tuple[float, ...] = ()  # a sketch of all of them after the step, likewise
     first_device: dict[str, float] = {}  # the single numbers that are each device's own

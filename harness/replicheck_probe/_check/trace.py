@@ -147,7 +147,8 @@ class RealCall(NamedTuple):
     size: int
     rows: str
     paired: int
-    unpaired: int
+    arrays: List[str]
+    widths: List[int]
     rates: List[float]
     weights: List[float]
     first_device: Dict[str, float]

@@ -20,7 +20,8 @@ class BatchPrint(NamedTuple):
     size: int
     rows: str
     paired: int
-    unpaired: int
+    arrays: List[str]
+    widths: List[int]
 
 
 def of_batch(arrays: Sequence[Any]) -> BatchPrint:
@@ -31,7 +32,7 @@ def of_batch(arrays: Sequence[Any]) -> BatchPrint:
     """
     main = max(arrays, key=lambda array: array.size, default=None)
     if main is None or not main.size:
-        return BatchPrint(0, "", 0, 0)
+        return BatchPrint(0, "", 0, [], [])
     tables = [_table(array) for array in arrays if len(array) == len(main) and array.size]
     width = max(table.shape[1] for table in tables)  # a mask of ones may be as wide as the tokens
     widest = (table for table in tables if table.shape[1] == width)
@@ -40,9 +41,9 @@ def of_batch(arrays: Sequence[Any]) -> BatchPrint:
         tables, is_blank = [other[~is_blank] for other in tables], is_blank[~is_blank]
     hashes = [_mixed(t.dot(_factors(t.shape[1])) + np.uint64(n)) for n, t in enumerate(tables, 1)]
     whole = _mixed(np.sum(hashes, 0, np.uint64))
-    rows = np.where(is_blank, 0, (whole >> np.uint64(32)) | np.uint64(1)).astype("<u4")
-    text = base64.b64encode(rows.tobytes()).decode("ascii")
-    return BatchPrint(len(rows), text, int(whole.sum()), int(np.sum(hashes, dtype=np.uint64)))
+    rows, widths = _as_text(whole, is_blank), [table.shape[1] for table in tables]
+    of_arrays = [_as_text(own, False) for own in hashes]
+    return BatchPrint(len(whole), rows, int(whole.sum()), of_arrays, widths)
 
 
 def sketch_of_weights(arrays: Iterable[Any]) -> List[float]:
@@ -68,6 +69,11 @@ def moments(array: Any) -> List[float]:
             sums += part.dot(part), part.sum(), part.dot(np.abs(part))
         typical = np.sqrt(sums[0] / max(flat.size, 1)) or 1.0
         return [flat.size, float(np.sqrt(sums[0])), float(sums[1]), float(sums[2] / typical)]
+
+
+def _as_text(hashes: Any, is_blank: Any) -> str:
+    short = np.where(is_blank, 0, (hashes >> np.uint64(32)) | np.uint64(1)).astype("<u4")
+    return base64.b64encode(short.tobytes()).decode("ascii")
 
 
 def _is_mask(table: Any, is_blank: Any) -> bool:

@@ -102,7 +102,7 @@ class JobRun:
         trains = self.process.functions[call.function].trains
         self._rows[trains] += call.size
         is_hashed = self._rows[trains] <= _MOST_ROWS
-        self.process.calls.append(call if is_hashed else call._replace(rows=""))
+        self.process.calls.append(call if is_hashed else call._replace(rows="", arrays=[]))
 
     def note_gradient_outside_steps(self) -> None:
         """Spends the budget of a script that has no step."""

@@ -5,15 +5,16 @@ from operator import attrgetter
 
 import numpy as np
 
-from replicheck.check.judge.job.pair import JobConclusions, Pair, Place, counted
+from replicheck.check.judge.job import labels
+from replicheck.check.judge.job.pair import MOST_STEPS, JobConclusions, Pair, counted
 from replicheck.check.judge.job.timeline import BLANK, Timeline, TrainingStep
-from replicheck.model.finding import Cause, Finding
+from replicheck.model.finding import Finding
 
-_MOST_STEPS = 0.8  # of them must show a fault. A few may by chance, in a dataset with few rows
 _LEAST_LOST = 0.2  # of the rows. A last batch that is dropped loses fewer
 _FEWEST_EXAMPLES = 0.52  # of those on one device. A larger last batch that is dropped leaves more
 _ENOUGH_EPOCHS = 3  # even rows that are drawn with replacement have then nearly all come up
 _SHARED_BY_CHANCE = 8  # rows, where examples are drawn with replacement
+_LARGEST_SHARE = 1.5  # of an even one. A process's next epoch may begin with rows that are new
 _COVER_THE_DATA = "have the shards of all devices cover the data, and count steps in global batches"
 _ONE_ORDER = "shard the data before it is shuffled, or shuffle it with one seed in all processes"
 _SHARD_BY_DATA = (
@@ -26,8 +27,10 @@ def compare(pair: Pair, concluded: JobConclusions) -> None:
     if not hashed:
         if pair.steps:
             concluded.open["batches"] = "the batches: its training step takes none as an argument"
-    elif finding := same_rows(pair) or _mispaired(pair) or _wrong_shards(pair):
+    elif finding := same_rows(pair) or _wrong_shards(pair, concluded):
         concluded.findings.append(finding)
+    elif labels.compare(pair, concluded):
+        return
     elif pair.same_batches == len(pair.steps):
         concluded.agree("batches", f"the rows of {counted(len(pair.steps), 'training step')}")
     else:
@@ -36,7 +39,7 @@ def compare(pair: Pair, concluded: JobConclusions) -> None:
 
 def compare_amounts(pair: Pair, concluded: JobConclusions) -> None:
     """For runs that skip their steps, which reach the end where real ones may not."""
-    if pair.shows_batches and (finding := _wrong_shards(pair) or _fewer_examples(pair)):
+    if pair.shows_batches and (finding := _wrong_shards(pair, concluded) or _fewer_examples(pair)):
         concluded.findings.append(finding)
 
 
@@ -47,7 +50,7 @@ def same_rows(pair: Pair) -> Finding | None:
         return None
     usual = max(_copies(step, fewer) for step in fewer.training[:3])
     repeating = [step for step in steps if _copies(step, several) > usual]
-    if len(repeating) < _MOST_STEPS * len(steps):
+    if len(repeating) < MOST_STEPS * len(steps):
         return None
     step = repeating[0]
     distinct = len(_distinct([step]))
@@ -55,7 +58,7 @@ def same_rows(pair: Pair) -> Finding | None:
         return None  # the whole dataset is smaller than the batch
     who = "processes" if len({part.paired for part in step.parts}) < len(step.parts) else "devices"
     text = f"the {who} get the same rows: a batch of {step.size} has {distinct} different ones"
-    return _finding(pair, step, "same-rows", text, ratio=distinct / step.size)
+    return pair.of_batch(step, "same-rows", text, ratio=distinct / step.size)
 
 
 def _copies(step: TrainingStep, run: Timeline) -> int:
@@ -69,26 +72,29 @@ def _copies(step: TrainingStep, run: Timeline) -> int:
     return max(int(np.gcd.reduce(counts)), 1 + (len(set(shards)) < len(shards)))
 
 
-def _mispaired(pair: Pair) -> Finding | None:
-    """Each array has the same rows in both runs, but they do not belong to the same examples."""
-    wrong = [a for a, b in pair.steps if a.unpaired == b.unpaired and a.paired != b.paired]
-    if not wrong or len(wrong) < _MOST_STEPS * len(pair.steps):
-        return None
-    again = pair.control("repeat")
-    for repeated in (
-        Pair(pair.several, again.several, pair.fetch),
-        Pair(pair.fewer, again.fewer, pair.fetch),
-    ):
-        if repeated.same_batches < len(repeated.steps):
-            return None  # threads pair the rows with random numbers anew in each run
-    text = (
-        f"its arrays have the rows that they have {pair.there}, but an input gets another's label"
-    )
-    return _finding(pair, wrong[0], "mispaired-rows", text)
+def _wrong_shards(pair: Pair, concluded: JobConclusions) -> Finding | None:
+    overlap = _overlap(pair)
+    concluded.caveats[:] = (c for c in concluded.caveats if not (overlap and c.kind == "batch"))
+    if overlap and not _has_shards(pair):
+        concluded.caveats.append(overlap)
+        overlap = None
+    return overlap or _lost_rows(pair) or _smaller_epochs(pair)
 
 
-def _wrong_shards(pair: Pair) -> Finding | None:
-    return _overlap(pair) or _lost_rows(pair) or _smaller_epochs(pair)
+def _has_shards(pair: Pair) -> bool:
+    """Whether a process was seen to end, or to begin again, after its share of the data.
+
+    One that goes on to further rows may draw from all the data on purpose.
+    """
+    several = pair.several
+    share = _examples_until_a_repeat(pair.fewer.training) / len(several.processes)
+    for rank in range(len(several.processes)):
+        own = [TrainingStep(step.function, [step.parts[rank]]) for step in several.training]
+        hashed = sum(step.size for step in own if step.rows is not None)
+        seen = _examples_until_a_repeat(own)
+        if seen < _LARGEST_SHARE * share and (seen < hashed or several.is_whole):
+            return True
+    return False
 
 
 def _overlap(pair: Pair) -> Finding | None:
@@ -97,7 +103,7 @@ def _overlap(pair: Pair) -> Finding | None:
     Later epochs would hide this, since each misses other rows. An epoch that drops its last batch
     ends early, so one batch of shared rows is no fault.
     """
-    left = _examples_until_a_repeat(pair.fewer)
+    left = _examples_until_a_repeat(pair.fewer.training)
     held: list[set[int]] = [set() for _ in pair.several.processes]
     examples = 0
     for step in pair.several.training:
@@ -114,12 +120,12 @@ def _overlap(pair: Pair) -> Finding | None:
     text = f"the shards of the processes overlap: in the first {examples} examples, {shared} rows "
     text += f"go to several processes; {pair.there} no row comes twice"
     more = {"ratio": len(holders) / examples, "remedy": _ONE_ORDER}
-    return _finding(pair, step, "same-rows", text, **more)
+    return pair.of_batch(step, "same-rows", text, **more)
 
 
-def _examples_until_a_repeat(run: Timeline) -> int:
+def _examples_until_a_repeat(steps: list[TrainingStep]) -> int:
     seen: set[int] = set()
-    for step in run.training:
+    for step in steps:
         rows = _distinct([step]) - seen
         if len(rows) < step.size:
             break
@@ -133,7 +139,7 @@ def _smaller_epochs(pair: Pair) -> Finding | None:
         return None
     text = f"an epoch has {counts[0]} rows, and {counts[1]} {pair.there}"
     more = {"ratio": counts[0] / counts[1], "remedy": _SHARD_BY_DATA}
-    return _finding(pair, pair.several.training[0], "dropped-rows", text, **more)
+    return pair.of_batch(pair.several.training[0], "dropped-rows", text, **more)
 
 
 def _with_fewer_steps(pair: Pair) -> tuple[int, int] | None:
@@ -167,7 +173,7 @@ def _lost_rows(pair: Pair) -> Finding | None:
         return None
     text = f"it never trains on {lost} of the {len(expected)} rows that it has {pair.there}"
     ratio = len(seen) / len(expected)
-    return _finding(pair, step, "dropped-rows", text, ratio=ratio, remedy=_COVER_THE_DATA)
+    return pair.of_batch(step, "dropped-rows", text, ratio=ratio, remedy=_COVER_THE_DATA)
 
 
 def _fewer_examples(pair: Pair) -> Finding | None:
@@ -180,15 +186,9 @@ def _fewer_examples(pair: Pair) -> Finding | None:
         return None
     text = f"the job trains on {own[0]} examples in all, and on {own[1]} {pair.there}"
     more = {"ratio": own[0] / own[1], "remedy": _COVER_THE_DATA}
-    return _finding(pair, pair.several.training[0], "dropped-rows", text, **more)
+    return pair.of_batch(pair.several.training[0], "dropped-rows", text, **more)
 
 
 def _distinct(steps: list[TrainingStep]) -> set[int]:
     rows = (step.rows.tolist() for step in steps if step.rows is not None)
     return set().union(*rows) - {BLANK}
-
-
-def _finding(pair: Pair, step: TrainingStep, cause: Cause, text: str, **more: object) -> Finding:
-    function = step.function
-    places: list[Place] = [("operation", function.batch_source), ("call", function.call_source)]
-    return pair.finding("batch", cause, f"{function.title}: {text}", *places, **more)

@@ -15,6 +15,8 @@ from replicheck.model.trace import SourceLine
 Fetch = Callable[[Sequence[RunKey]], list[Timeline]]
 Place = tuple[Located, SourceLine | None]
 
+MOST_STEPS = 0.8  # of them must show a fault in a batch. A few may by chance, among few rows
+
 
 @dataclass
 class JobConclusions:
@@ -98,6 +100,11 @@ class Pair:
         for located, source in reversed(places):
             fields |= place_fields(source, located, run.cell.workload.folder) if source else {}
         return Finding.model_validate(fields)
+
+    def of_batch(self, step: TrainingStep, cause: Cause, text: str, **more: Any) -> Finding:
+        function = step.function
+        places: list[Place] = [("operation", function.batch_source), ("call", function.call_source)]
+        return self.finding("batch", cause, f"{function.title}: {text}", *places, **more)
 
 
 def counted(number: int, noun: str) -> str:

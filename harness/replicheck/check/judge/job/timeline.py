@@ -48,9 +48,11 @@ class TrainingStep:
     def paired(self) -> int:
         return sum(part.paired for part in self.parts) % 2**64
 
-    @property
-    def unpaired(self) -> int:
-        return sum(part.unpaired for part in self.parts) % 2**64
+    @cached_property
+    def arrays(self) -> list[Array]:
+        """The hashes of each array's rows, if they were all hashed."""
+        of_processes = zip(*(part.arrays for part in self.parts), strict=False)
+        return [_hashes(texts) for texts in of_processes]
 
     @property
     def weights(self) -> Array:
@@ -155,8 +157,12 @@ def training_calls(process: Process) -> list[RealCall]:
 
 def rows_of(calls: Sequence[RealCall]) -> Array | None:
     """The hashes of the rows of these calls, or None if not all were hashed."""
-    rows = np.frombuffer(b"".join(base64.b64decode(call.rows) for call in calls), "<u4")
+    rows = _hashes([call.rows for call in calls])
     return rows if len(rows) == sum(call.size for call in calls) else None
+
+
+def _hashes(texts: Sequence[str]) -> Array:
+    return np.frombuffer(b"".join(map(base64.b64decode, texts)), "<u4")
 
 
 def _positions(process: Process) -> Iterator[tuple[int, int]]:
