@@ -34,6 +34,7 @@ class Job:
     rate: object = lambda host, step, size: 0.1 * 0.5 ** (step * size // ROWS)
     between: object = lambda host, w, epoch: w
     held_out: object = lambda host: np.arange(ROWS, ROWS + HELD_OUT)
+    held_labels: object = lambda host, rows: LABELS[rows]
     mask: object = lambda host, real, padded: np.arange(padded) < real
     score: object = lambda host, score: score
     loss: object = lambda host, losses: losses.mean()
@@ -70,7 +71,7 @@ class Job:
                 self._save(host, w, step + 1, size)
 
     def _evaluate(self, host, w):
-        x, y = DATA[self.held_out(host)], LABELS[self.held_out(host)]
+        x, y = DATA[self.held_out(host)], self.held_labels(host, self.held_out(host))
         padding = -len(x) % host.devices
         mask = self.mask(host, len(x), len(x) + padding)
         batch = np.pad(x, [(0, padding), (0, 0)]), np.pad(y, (0, padding)), mask
@@ -114,6 +115,8 @@ FAULTS = [
     ("same-rows", Job(rows=lambda host, start, size: start + np.arange(size) % (size // host.devices))),
     ("same-rows", replace(GROWING, rows=lambda host, start, size: start + np.arange(size) % 4)),
     ("mispaired-rows", Job(labels=lambda host, rows: LABELS[rows.reshape(-1, host.devices).T.ravel()])),
+    ("mispaired-rows", Job(held_labels=lambda host, rows: LABELS[np.roll(rows, host.devices - 1)])),
+    ("mispaired-rows", replace(GROWING, epochs=lambda host: 1, held_labels=lambda host, rows: LABELS[np.roll(rows, host.devices - 1)])),
     ("dropped-rows", Job(rows=lambda host, start, size: np.arange(start, start + size) % (ROWS // host.devices))),
     ("dropped-rows", replace(RANDOM, held_out=lambda host: ROWS + np.arange(HELD_OUT // host.devices * host.devices))),
     ("dropped-rows", replace(GROWING, epochs=lambda host: 40 // host.devices, rows=lambda host, start, size: np.arange(start, start + size) % (ROWS // host.devices))),

@@ -29,7 +29,7 @@ def compare(pair: Pair, concluded: JobConclusions) -> None:
             concluded.open["batches"] = "the batches: its training step takes none as an argument"
     elif finding := same_rows(pair) or _wrong_shards(pair, concluded):
         concluded.findings.append(finding)
-    elif labels.compare(pair, concluded):
+    elif labels.compare(pair, attrgetter("training"), concluded):
         return
     elif pair.same_batches == len(pair.steps):
         concluded.agree("batches", f"the rows of {counted(len(pair.steps), 'training step')}")

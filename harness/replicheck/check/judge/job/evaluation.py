@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from replicheck.check.judge.job import labels
 from replicheck.check.judge.job.pair import JobConclusions, Pair, Place, counted
-from replicheck.check.judge.job.timeline import BLANK, EvalCall, Timeline, rows_of
+from replicheck.check.judge.job.timeline import BLANK, EvalCall, Timeline, TrainingStep, rows_of
 from replicheck.model.finding import Cause
 from replicheck.model.trace import RealFunction
 
@@ -46,7 +47,7 @@ def changes(own: Sequence[EvalCall], other: Sequence[EvalCall]) -> RowChanges:
 
 
 def compare(pair: Pair, concluded: JobConclusions) -> None:
-    """Finds dropped rows. Added ones may be masked, which only the reported results can show."""
+    """Finds dropped rows and wrong labels. Added rows may be masked, as only results can show."""
     own, other = _rounds(pair.several), _rounds(pair.fewer)
     found = [(own[key], changes(own[key], other[key])) for key in own if key in other]
     for calls, rows in found:
@@ -60,6 +61,8 @@ def compare(pair: Pair, concluded: JobConclusions) -> None:
                 pair.finding("batch", cause, text, *places_of(function), **more)
             )
             return
+    if any(rows.are_others for _, rows in found) and labels.compare(pair, _as_batches, concluded):
+        return
     if same := [rows.expected for _, rows in found if not rows.are_others]:
         concluded.agree("evaluation rows", f"no evaluation row is lost, of {max(same)}")
     elif found:
@@ -69,6 +72,11 @@ def compare(pair: Pair, concluded: JobConclusions) -> None:
 
 def places_of(function: RealFunction) -> list[Place]:
     return [("call", function.call_source)]
+
+
+def _as_batches(run: Timeline) -> labels.Batches:
+    rounds = _rounds(run).values()
+    return [TrainingStep(calls[0].function, [call.call for call in calls]) for calls in rounds]
 
 
 def _rounds(run: Timeline) -> dict[tuple[str, int], list[EvalCall]]:

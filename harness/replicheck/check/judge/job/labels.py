@@ -4,8 +4,8 @@ A random number that is drawn for each row, such as a time step, also moves to a
 the batches change. Unlike a label, it is another one when the input comes again.
 """
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -16,96 +16,109 @@ _FEWEST_ROWS = 8  # that show anything
 _LEAST_SHARE = 0.03  # of the inputs. Where nearly all have one label, most swaps change nothing
 _MARGIN = 5  # over the share of inputs that the data itself has with two labels
 
+Batches = Sequence[TrainingStep]  # in an evaluation, all calls of a round make one
+BatchesOf = Callable[[Timeline], Batches]
+Example = tuple[int, int]  # the hashes of an input and of its label
 
-def compare(pair: Pair, concluded: JobConclusions) -> bool:
+
+def compare(pair: Pair, batches_of: BatchesOf, concluded: JobConclusions) -> bool:
     """Returns whether it came to a finding, or to a reason why the job cannot pass."""
-    first = pair.fewer.training[0]
-    if not first.arrays or len(pair.several.training[0].arrays) != len(first.arrays):
+
+    def of_function(title: str, run: Timeline) -> Batches:
+        return [batch for batch in batches_of(run) if batch.function.title == title]
+
+    titles = dict.fromkeys(batch.function.title for batch in batches_of(pair.fewer))
+    return any(_compare(pair, partial(of_function, title), concluded) for title in titles)
+
+
+def _compare(pair: Pair, batches_of: BatchesOf, concluded: JobConclusions) -> bool:
+    own, other = batches_of(pair.several), batches_of(pair.fewer)
+    first = other[0]
+    if not (own and len(own[0].arrays) == len(first.arrays) > 1):
         return False
     text = f"an input gets another's label, and not the one that it has {pair.there}"
-    if _is_only_paired_otherwise(pair):
-        concluded.findings.append(pair.of_batch(first, "mispaired-rows", text))
-        return True
-    inputs = _place_of_inputs(pair.fewer)
+    phase = "job" if first.function.trains else "evaluation"
+    finding = pair.of_batch(own[0], "mispaired-rows", text, phase=phase)
+    if _is_only_paired_otherwise(own, other):
+        again = pair.control("repeat")  # threads may pair rows with random numbers anew in each run
+        runs = ((own, batches_of(again.several)), (other, batches_of(again.fewer)))
+        if all(a.paired == b.paired for both in runs for a, b in zip(*both, strict=False)):
+            concluded.findings.append(finding)
+        return bool(concluded.findings)
+    inputs = _place_of_inputs(other)
     for labels in set(range(len(first.arrays))) - {inputs}:
-        swapped = _swapped_share(pair, inputs, labels)
-        if swapped < _LEAST_SHARE or _belongs_to_no_row(pair.fewer, labels):
+        swapped = _swapped_share(*(list(_examples(run, inputs, labels)) for run in (own, other)))
+        if swapped < _LEAST_SHARE or _belongs_to_no_row(other, labels):
             continue
-        changing = _changing_share(pair.fewer, inputs, labels)
+        changing = _changing_share(_examples(other, inputs, labels))
         if changing is None:
             (longer,) = pair.fetch([RunKey(pair.fewer.devices, "skipping")])
-            changing = _changing_share(longer, inputs, labels)
+            changing = _changing_share(_examples(batches_of(longer), inputs, labels))
         if changing is None:
             concluded.inconclusive.append(
-                f"{first.function.title}: {text}, unless that is a random number. No input comes "
-                "twice to tell; let the job train for two epochs on a little data"
+                f"{finding.text}, unless that is a random number. No input comes twice to tell; "
+                "let the job train for two epochs on a little data"
             )
             return True
         if swapped > _MARGIN * changing:
-            concluded.findings.append(pair.of_batch(first, "mispaired-rows", text))
+            concluded.findings.append(finding)
             return True
     return False
 
 
-def _is_only_paired_otherwise(pair: Pair) -> bool:
+def _is_only_paired_otherwise(own: Batches, other: Batches) -> bool:
     """Each array of a batch has the same rows in both runs, but not for the same examples."""
 
-    def is_swapped(own: TrainingStep, other: TrainingStep) -> bool:
-        both = zip(own.arrays, other.arrays, strict=False)
-        is_same = all(np.array_equal(np.sort(a), np.sort(b)) for a, b in both)
-        return is_same and own.paired != other.paired
+    def is_swapped(a: TrainingStep, b: TrainingStep) -> bool:
+        both = zip(a.arrays, b.arrays, strict=False)
+        return a.paired != b.paired and all(np.array_equal(*map(np.sort, two)) for two in both)
 
-    hashed = [both for both in pair.steps if both[0].arrays and both[1].arrays]
-    if sum(is_swapped(*both) for both in hashed) < MOST_STEPS * len(hashed):
-        return False
-    again = pair.control("repeat")  # threads may pair the rows with random numbers anew in each run
-    runs = ((pair.several, again.several), (pair.fewer, again.fewer))
-    return all(p.same_batches == len(p.steps) for p in (Pair(*both, pair.fetch) for both in runs))
+    hashed = [(a, b) for a, b in zip(own, other, strict=False) if a.arrays and b.arrays]
+    return sum(is_swapped(*both) for both in hashed) >= MOST_STEPS * len(hashed)
 
 
-def _place_of_inputs(run: Timeline) -> int:
+def _place_of_inputs(batches: Batches) -> int:
     """The widest array. A mask as wide has fewer different rows, and noise never comes again."""
-    first = run.training[0]
+    first = batches[0]
 
     def rank(place: int) -> tuple[int, int, int]:
-        in_all = {row for row, _ in _examples(run, place, place)}
-        return first.parts[0].widths[place], len(set(first.arrays[place].tolist())), -len(in_all)
+        in_first, in_all = first.arrays[place].tolist(), _examples(batches, place, place)
+        return first.parts[0].widths[place], len(set(in_first)), -len(set(in_all))
 
     return max(range(len(first.arrays)), key=rank)
 
 
-def _swapped_share(pair: Pair, inputs: int, labels: int) -> float:
+def _swapped_share(own: Sequence[Example], expected: Sequence[Example]) -> float:
     """The share of the inputs in both runs that first come with a label which only others have."""
-    expected = set(_examples(pair.fewer, inputs, labels))
-    known_inputs, known_labels = ({example[side] for example in expected} for side in (0, 1))
-    first = dict(reversed(list(_examples(pair.several, inputs, labels))))
-    shared = [example for example in first.items() if example[0] in known_inputs]
-    swapped = sum(example not in expected and example[1] in known_labels for example in shared)
+    right = set(expected)
+    inputs, labels = ({example[side] for example in right} for side in (0, 1))
+    shared = [example for example in dict(reversed(own)).items() if example[0] in inputs]
+    swapped = sum(example not in right and example[1] in labels for example in shared)
     return swapped / len(shared) if swapped >= _FEWEST_ROWS else 0.0
 
 
-def _changing_share(run: Timeline, inputs: int, labels: int) -> float | None:
+def _changing_share(examples: Iterable[Example]) -> float | None:
     """The share of the inputs that come again with another label, or None if too few come again."""
     seen: dict[int, int] = {}
     changed = []
-    for row, label in _examples(run, inputs, labels):
+    for row, label in examples:
         if row in seen:
             changed.append(label != seen[row])
         seen[row] = label
     return float(np.mean(changed)) if len(changed) >= _FEWEST_ROWS else None
 
 
-def _belongs_to_no_row(run: Timeline, place: int) -> bool:
+def _belongs_to_no_row(batches: Batches, place: int) -> bool:
     """Whether an array follows the position in the batch, as `arange` does, or the step alone."""
-    hashed = (step.arrays[place] for step in run.training if len(step.arrays) > place)
-    batches = list(islice(hashed, 100))
-    is_positional = all(np.array_equal(batch, batches[0][: len(batch)]) for batch in batches)
-    is_counter = all(len(set(batch.tolist())) == 1 for batch in batches)
-    return is_positional or (is_counter and len({batch[0] for batch in batches}) == len(batches))
+    calls = (TrainingStep(batch.function, [part]) for batch in batches for part in batch.parts)
+    arrays = [call.arrays[place].tolist() for call in calls if len(call.arrays) > place]
+    is_positional = all(array == arrays[0][: len(array)] for array in arrays)
+    is_counter = all(len(set(array)) == 1 for array in arrays)
+    return is_positional or (is_counter and len({array[0] for array in arrays}) == len(arrays))
 
 
-def _examples(run: Timeline, inputs: int, labels: int) -> Iterator[tuple[int, int]]:
-    for step in run.training:
-        if step.rows is not None and len(step.arrays) == len(run.training[0].arrays) > 0:
-            kept = (step.arrays[place][step.rows != BLANK].tolist() for place in (inputs, labels))
+def _examples(batches: Batches, inputs: int, labels: int) -> Iterator[Example]:
+    for batch in batches:
+        if batch.rows is not None and len(batch.arrays) > max(inputs, labels):
+            kept = (batch.arrays[place][batch.rows != BLANK].tolist() for place in (inputs, labels))
             yield from zip(*kept, strict=True)

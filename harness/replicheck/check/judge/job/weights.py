@@ -136,7 +136,7 @@ def _why_apart(trail: Trail, may_differ: bool) -> str:
     if pair.growth != 1:
         return "the batch size depends on the devices"
     if trail.together == pair.same_batches < len(pair.steps):
-        return "the runs take the data in another order"
+        return "the runs do not have the same batches"
     if not (trail.together or pair.shows_batches):
         return "its step makes its own batch, which may depend on the devices"
     if not trail.apart:
