@@ -269,6 +269,16 @@ def test_optax_and_random_numbers_are_never_put_inside_shard_map(marks):
     assert not [source for source in sources if "shard_map(" in source]
 
 
+def test_an_operation_with_code_for_each_element_follows_no_other():
+    marks = {"inputs": ("R",), "result_rank": 1}
+    plain = call("cumsum").model_copy(update=marks)
+    unrolled = call("polydiv").model_copy(update=marks | {"traits": ("unrolls",)})
+    suite = JaxSuite(FRAMEWORKS["jax"], 4, [plain, unrolled])
+    chains = [suite.combination(random.Random(seed)).calls for seed in range(100)]
+    assert {chain[0] for chain in chains} == {plain, unrolled}
+    assert {later for chain in chains for later in chain[1:]} == {plain}
+
+
 def test_a_seed_gives_its_programs_and_shards_share_them():
     programs = combinations(7)
     assert programs == combinations(7) != combinations(8)

@@ -157,7 +157,8 @@ def _can_follow(call: ListedCall, before: Sequence[ListedCall]) -> bool:
         is_in_shard_map and (call.primitives or _is_of_a_library(call))
     ):
         return False
-    if _depends_on_ties(call) or "outside-jit" in call.traits:
+    # One that unrolls takes a minute and gigabytes to compile, if it gets a flattened matrix.
+    if _depends_on_ties(call) or {"outside-jit", "unrolls"} & set(call.traits):
         return False
     takes_any_numbers = all(form.partition(":")[2] in ("", "positive") for form in call.inputs)
     sides = call.inputs[0].partition(":")[0]

@@ -5,7 +5,7 @@ import inspect
 import itertools
 import re
 import sys
-from typing import Any, Dict, Iterator, List, Optional, Sequence, Set
+from typing import Any, Dict, Iterator, List, Optional, Sequence
 
 import jax
 import numpy as np
@@ -166,6 +166,8 @@ def _traced(
     traits = ["collective"] if '"i"' in code else []
     if any(out.dtype.kind in "fc" for out in traced.out_avals):
         traits.append("float-result")
+    if inputs[0].partition(":")[0] in _SIDES and _unrolls(function, inputs, traced):
+        traits.append("unrolls")
     return {
         "name": name,
         "role": "operation",
@@ -174,9 +176,20 @@ def _traced(
         "arguments": arguments,
         "options": chosen,
         "traits": traits,
-        "primitives": sorted(filter(_ALONG_AN_AXIS.fullmatch, _primitives(traced.jaxpr))),
+        "primitives": sorted(filter(_ALONG_AN_AXIS.fullmatch, set(_primitives(traced.jaxpr)))),
         "result_rank": traced.out_avals[0].ndim,
     }
+
+
+def _unrolls(function: Any, inputs: List[str], traced: Any) -> bool:
+    """Whether the program has code for each element of its first input, which is a vector."""
+    first, *others = map(_stand_in, inputs)
+    longer = jax.ShapeDtypeStruct([4 * first.size], first.dtype)
+    try:
+        again = jax.make_jaxpr(function, axis_env=[("i", 4)])(longer, *others)
+    except Exception:
+        return False
+    return len(list(_primitives(again.jaxpr))) > 3 * len(list(_primitives(traced.jaxpr)))
 
 
 def _stand_in(form: str) -> Any:
@@ -187,14 +200,12 @@ def _stand_in(form: str) -> Any:
     )
 
 
-def _primitives(jaxpr: Any) -> Set[str]:
-    """The names of the primitives in a program, and in the programs inside it."""
-    found = set()
+def _primitives(jaxpr: Any) -> Iterator[str]:
+    """The name of each operation in a program, and in the programs inside it."""
     for equation in jaxpr.eqns:
-        found.add(equation.primitive.name)
+        yield equation.primitive.name
         for value in equation.params.values():
             for part in value if isinstance(value, (list, tuple)) else [value]:
                 inner = getattr(part, "jaxpr", part)
                 if hasattr(inner, "eqns"):
-                    found |= _primitives(inner)
-    return found
+                    yield from _primitives(inner)
