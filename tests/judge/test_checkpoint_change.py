@@ -112,3 +112,65 @@ def test_the_options_and_the_tolerance_of_a_load_count():
     assert text.startswith("loads with a and b, and agrees")
     after = loaded(output=1.01 * KERNEL)
     assert classify(Sides(SAME, after, (SAME, after), Conclusions(), 0.1)).kind == "unchanged"
+
+
+AGREES = (
+    "the loaded values (1 array), the optimizer's state (1 variable), the predictions (predict at "
+    "t.py:1: outputs, on 1 batch), the next step (fit at t.py:1: gradients, updates, on 1 batch)"
+)
+NOT_RESTORED = [loaded(unrestored=["weights/w", SLOT])] * 2
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "text"),
+    [
+        (SAME, loaded(weight=OTHER, slot=None), "loads wrong: the candidate does not restore the optimizer's state (adam/w/slot 1 of 2), and gives other values to w"),
+        (*NOT_RESTORED, "the baseline's load restores nothing to compare with"),
+        (LOST, SAME, "only the candidate loads it; the baseline raised no"),
+        (REFUSED, SAME, f"only the candidate loads it, and it agrees with what was saved in {AGREES}; the baseline raised no"),
+    ],
+)  # fmt: skip
+def test_the_whole_text_of_a_class(before, after, text):
+    assert crossed(before, after).text == text
+
+
+def test_a_remark_follows_what_agrees():
+    assert "); only the candidate restores" in crossed(loaded(unrestored=[SLOT]), SAME).text
+
+
+def with_calls(*calls):
+    evidence = job(*calls, recorded={"weights/w": KERNEL})(1)
+    return Loaded(LoadRecord(calls=evidence.trace.calls), evidence, {})
+
+
+def predicts(*factors, **more):
+    numbered = enumerate(factors)
+    return with_calls(
+        *(call("predict", number=n, outputs=[f * KERNEL], **more) for n, f in numbered)
+    )
+
+
+def test_each_call_that_agrees_is_named_and_one_of_zeros_is_a_gap():
+    assert "on 1 batch; predict at t.py:2" in crossed(predicts(1, 1), predicts(1, 1)).text
+    gaps = crossed(predicts(0), predicts(0)).not_compared
+    assert gaps == ["the predictions: it gave nothing that could differ"]
+
+
+def kind_with(before, after, alone):
+    return classify(Sides(before, after, alone, Conclusions())).kind
+
+
+def test_one_device_clears_a_load_only_if_all_its_calls_agree_there():
+    before, after = predicts(2, 2), predicts(1, 1)
+    assert kind_with(before, after, (predicts(1, 3), after)) == "regressed"
+    assert kind_with(before, after, (after, with_calls())) == "unchanged"
+    assert kind_with(predicts(2), predicts(0), (predicts(0), predicts(0))) == "regressed"
+
+
+def test_the_noise_of_a_load_is_measured_on_one_device():
+    noisy = predicts(0.5, nudged={"outputs": [0.501 * KERNEL]})
+    assert kind_with(predicts(1), predicts(1.005), (noisy, noisy)) == "unchanged"
+
+
+def test_two_stacks_differ_by_no_device_count():
+    assert "device count" not in crossed(SAME, loaded(output=2 * KERNEL)).text

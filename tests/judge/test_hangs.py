@@ -134,4 +134,103 @@ def test_a_gate_does_not_call_noise_a_changed_symptom():
     before, after = (side(trains(ratio), trains(), cell()) for ratio in (4, 4.1))
     assert classify(before, after).kind == "regressed"
     after.record.result = after.record.result.model_copy(update={"does_not_repeat": True})
-    assert classify(before, after).kind == "inconclusive"
+    change = classify(before, after)
+    assert (change.kind, change.reason[:37]) == (
+        "inconclusive",
+        "it fails on both, and does not repeat",
+    )
+
+
+def marks(last, **seconds_after):
+    return {"last": last, "seconds_after": seconds_after}
+
+
+@pytest.mark.parametrize(
+    ("alone", "seconds"),
+    [
+        (evidence("returned", seconds=7), 7),
+        (evidence("hung", seconds=7), None),
+        (evidence("returned", milestones=marks("end", start=2, later=9)), 2),
+        (evidence("returned", milestones=marks("end", other=2, later=9)), 9),
+        (evidence("hung", milestones=marks("later", start=2, other=9)), 2),
+        (evidence("hung", milestones=marks("later", other=9)), None),
+    ],
+)
+def test_how_long_one_device_needed_from_the_same_place(alone, seconds):
+    assert hangs.seconds_needed(evidence("hung").outcome, alone.outcome) == seconds
+
+
+def test_a_run_is_stuck_for_no_less_than_no_time():
+    assert hangs.seconds_stuck(evidence("hung").outcome) == 0
+    assert hangs.seconds_stuck(timed_out(last_at=700)(2).outcome) == 0
+
+
+def test_one_device_may_need_just_the_time_that_is_allowed():
+    assert hangs.is_far_behind(cell(), timed_out()(2).outcome, one_device(147.5)(1).outcome)
+
+
+@pytest.mark.parametrize(("kind", "by_numpy"), [("raised", False), ("returned", True)])
+def test_only_a_reference_that_did_the_same_work_shows_a_hang(kind, by_numpy):
+    documented = samples.cell('hangs = { function = "wait" }')
+    documented = replace(documented, workload=replace(documented.workload, has_reference=by_numpy))
+    spins = evidence("hung", busy=True, seconds=120).outcome
+    assert not hangs.case_hangs(documented, spins, evidence(kind, devices=1, seconds=1))
+
+
+def two_calls(first=1.0, second=1.0):
+    return job(call(gradient=[first * KERNEL]), call(number=1, gradient=[second * KERNEL]))
+
+
+def test_noise_in_one_call_excuses_nothing_in_another():
+    result = judged(two_calls(1.01), two_calls(), controls={"again": two_calls(1, 2)}).result
+    assert ([finding.call for finding in result.findings], result.does_not_repeat) == (
+        ["fit0"],
+        True,
+    )
+    assert judged(two_calls(), two_calls()).result.does_not_repeat is None
+
+
+def test_two_runs_repeat_within_the_users_tolerance():
+    assert (
+        judged(trains(), trains(), controls={"again": trains(1.01)}, rtol=0.1).verdict == "passed"
+    )
+
+
+USUAL = {"g": KERNEL, "count": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("several", "again", "path"),
+    [
+        (USUAL | {"g": 2.05 * KERNEL}, USUAL | {"g": 1.1 * KERNEL}, "g"),
+        (USUAL | {"g": 1.95 * KERNEL}, USUAL | {"g": 1.1 * KERNEL}, None),
+        (USUAL | {"g": 12 * KERNEL}, {"count": 1.0}, "g"),  # a lost value has moved by 100%
+        (USUAL | {"g": 10 * KERNEL}, {"count": 1.0}, None),
+        (USUAL | {"g": 12 * KERNEL}, USUAL | {"g": np.zeros(3)}, "g"),  # and so has another shape
+        (USUAL | {"g": 10 * KERNEL}, USUAL | {"g": np.zeros(3)}, None),
+        ({"g": KERNEL}, USUAL | {"g": 1.1 * KERNEL}, None),
+        (USUAL | {"count": 2.0}, USUAL | {"new": 1.0}, "count"),
+    ],
+)
+def test_a_recorded_fault_must_be_ten_times_what_moved(several, again, path):
+    runs = [job(recorded=values) for values in (several, USUAL, again)]
+    judgement = judged(runs[0], runs[1], controls={"again": runs[2]})
+    assert [finding.path for finding in judgement.result.findings] == ([path] if path else [])
+
+
+def test_rounding_is_no_finding_beside_a_value_that_does_not_repeat():
+    def run(tiny, noisy=1.0):
+        return job(recorded={"g": 1e-9 * tiny, "noisy": noisy})
+
+    again = {"again": run(KERNEL, 1.001)}
+    assert not judged(run(KERNEL[::-1]), run(KERNEL), controls=again).result.findings
+
+
+@pytest.mark.parametrize(("distinct", "verdict"), [(2, "broken"), (8, "error")])
+def test_a_fault_with_only_a_ratio_is_as_large_as_that_is_off(distinct, verdict):
+    def run(count, factor=1.0):
+        ops = [{"name": "noise", "distinct_numbers": count}]
+        return job(call(gradient=[factor * KERNEL], random_ops=ops, is_functional=True))
+
+    judgement = judged(run(distinct), run(16), controls={"again": run(16, 1.07)})
+    assert judgement.verdict == verdict

@@ -6,13 +6,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from test_judging import PROGRAM, RAISES, X, ended, gave, judge, off_by, several
+from test_judging import PROGRAM, RAISES, X, call, ended, gave, judge, off_by, several
 
 from replicheck.catalog.waivers import Waiver
 from replicheck.model.decision import Item, missing
 from replicheck.model.outcome import Evidence, Outcome
 from replicheck.record.sweep_json import Coverage, Finding, Sweep, Unsettled
 from replicheck.sweep import baseline
+from replicheck.sweep.jax_program import JaxProgram
 from replicheck.sweep.judging import Result
 
 
@@ -156,3 +157,100 @@ def test_the_controls_say_why_a_difference_is_no_finding(changes, status, detail
     said = details if status == "agrees" else f"its values differ, but {details}"
     assert controlled(**changes) == Result(status, said)
     assert controlled().limits == {"result/0": 1e-4}
+
+
+def used(*names):
+    return several(X, devices_used=names)
+
+
+KILLED = "was killed from outside"
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "status", "details"),
+    [
+        (gave(X), ended("crashed", signal="SIGKILL"), "lost", KILLED),
+        (ended("raised", "no", type="E"), gave(X), "invalid", "on one device it raised E: no"),
+        (gave(X), used("cpu:0"), "blank", "only 1 of its 4 devices got work"),
+        (gave(0 * X), gave(0 * X), "blank", "its results are empty, all zeros or not finite"),
+        (
+            gave(X),
+            ended("raised", "evenly divisible", type="E"),
+            "refused",
+            "raised E: evenly divisible",
+        ),
+        (
+            ended("returned", seconds=6.1),
+            ended("hung"),
+            "lost",
+            "it was stopped after 60 s, on a slow machine",
+        ),
+        (ended("returned", seconds=6), ended("hung"), "fails", "did not end within 60 s"),
+        (gave(X), ended("crashed", "was killed", signal="SIGSEGV"), "fails", "was killed"),
+    ],
+)
+def test_each_result_says_why(one, other, status, details):
+    found = judge(one, other)
+    said = found.details[: len(KILLED)] if details == KILLED else found.details
+    assert (found.status, said) == (status, details)
+
+
+@pytest.mark.parametrize(
+    ("failed", "key"),
+    [
+        (ended("raised", "", type="KeyError"), "KeyError"),
+        (ended("hung"), "hangs"),
+        (ended("raised", "no 'name' in float32", type="E"), "no in"),
+        (ended("raised", "a b c d e f g h i j", type="E"), "a b c d e f g h i"),
+    ],
+)
+def test_the_key_of_an_error_is_its_first_words_or_else_its_kind(failed, key):
+    assert judge(gave(X), failed).key == key
+
+
+def test_values_that_may_be_rounding_come_in_their_order():
+    names = [f"z{letter}" for letter in "hgfedcba"]
+    one, other = ({"large": X, **dict.fromkeys(names, 1e-9 * x)} for x in (X, X[::-1]))
+    assert list(judge(named(**one), named(**other)).limits) == names
+
+
+def test_a_tiny_value_that_agrees_is_not_among_those_that_differ():
+    one, other = (named(large=factor * X, tiny=1e-9 * X) for factor in (1, 2))
+    assert list(judge(one, other).limits) == ["large"]
+
+
+def test_a_difference_without_a_size_is_not_scaled():
+    assert not judge(gave(X), gave(X[:2]), JaxProgram(1, PROGRAM.calls)).is_scaled
+
+
+WITH_NAN = JaxProgram(4, (call("max", inputs=("RC:nan",)),))
+
+
+def test_a_lost_nan_is_confirmed_under_the_name_of_its_value():
+    one, other = gave([np.nan, 1]), gave([2.0, 1])
+    runs = {f"nudged{n}": one for n in (1, 2, 3)} | {"other-one": one, "other-several": other}
+    found = judge(one, other, WITH_NAN, **runs)
+    assert found.details.startswith("result/0 (where it is not finite) is")
+    assert list(found.limits) == ["result/0"]
+    assert list(judge(gave(X), gave(2 * X), WITH_NAN).errors) == ["result/0"]
+
+
+def test_whole_numbers_that_rounding_moves_are_unclear():
+    def confirmed(nudged):
+        one, other = gave([10**7, 1]), gave([2 * 10**7, 1])
+        runs = {f"nudged{n}": gave([10**7, nudged]) for n in (1, 2, 3)}
+        return judge(one, other, **runs, **{"other-one": one, "other-several": other}).status
+
+    assert (confirmed(1), confirmed(2)) == ("fails", "unclear")
+
+
+def test_two_reasons_for_doubt_are_both_given():
+    runs = {f"nudged{n}": several(X, 1.2 * X) for n in (1, 2, 3)}
+    runs |= {"other-one": several(X, X), "other-several": several(X, X)}
+    assert judge(several(X, X), several(2 * X, 2 * X), **runs).details.endswith(
+        "too far to tell and they agree on other numbers"
+    )
+
+
+def test_any_error_has_grown_where_the_baseline_measured_none():
+    assert baseline.since(replace(off_by(1.5), errors={}), off_by(1.5)).status == "fails"

@@ -1,6 +1,8 @@
 """Which regressions concern a team's scripts, and what `block-on` makes of the others."""
 
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -40,11 +42,17 @@ def test_a_case_uses_what_it_says(name):
         ("dropout_masks_repeat", KERAS, {"RandomShear"}, "a.py uses RandomShear"),
         ("split_kernel_conv_doubles", {"jax"}, {"convert_element_type"}, None),
         ("guard_adam", None, None, "what a.py uses could not be seen"),
+        ("guard_adam", KERAS, None, "what a.py uses could not be seen"),
     ],
 )
 def test_a_case_concerns_a_script_that_uses_its_feature(name, packages, features, why):
     other = Seen("other.py", set(), set(), set())
     assert why_it_concerns(CASES[name], [other, Seen("a.py", packages, features, set())]) == why
+
+
+def test_a_case_of_the_team_always_concerns_it():
+    own = replace(CASES["guard_adam"], folder=Path("/team/cases/guard_adam"))
+    assert why_it_concerns(own, []) == "it is one of your own cases"
 
 
 def test_a_case_whose_symptom_a_script_has_concerns_it():

@@ -173,8 +173,9 @@ def why_unusable(cell: Cell, evidence: Evidence) -> str | None:
             return "trains in sessions, whose steps cannot be replayed"
         if trace.too_old:
             return f"has no step that can be replayed: that needs {trace.too_old}"
-        if call := next((call for call in trace.calls if call.not_replayed), None):
-            return f"could not give {call.title} its batch: {one_line(call.not_replayed or '')}"
+        for call in trace.calls:
+            if call.not_replayed:
+                return f"could not give {call.title} its batch: {one_line(call.not_replayed)}"
         if trace.functions:
             return (
                 "captured nothing: no training step was found among its compiled functions "

@@ -45,7 +45,7 @@ def combined(
         actual = actual.without({name})
         for experiment, steps in means.items() if factors else ():
             values = {n: factors[0] * named[name] for n, named in steps.items() if name in named}
-            actual = actual.adding(experiment, kind, name, values) if values else actual
+            actual = actual.adding(experiment, kind, name, values)
         left_out += [] if factors else [name]
     # What the replicas each hold a part of has no place on one device.
     carried = dict.fromkeys([*actual.names("drift"), *actual.names("state") * (devices > 1)])

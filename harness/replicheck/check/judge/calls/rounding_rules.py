@@ -40,7 +40,7 @@ def state_floor(size_of_all: float, steps: int, resolution: float) -> float:
     return max(NEGLIGIBLE * min(1.0, size_of_all), steps * resolution)
 
 
-def log_floor(sizes: Iterable[float], moved: float = 0.0) -> float:
+def log_floor(sizes: Iterable[float], moved: float) -> float:
     """The distance that counts as none in a log, which may be a difference of terms near 1.
 
     `moved` is how far nudging moved it. A correlation is a difference of far larger sums.
