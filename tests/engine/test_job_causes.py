@@ -325,6 +325,17 @@ def test_other_labels_in_a_single_epoch_are_no_pass(tmp_path):
     assert judgement.verdict == "error" and "train for two epochs" in judgement.reason
 
 
+def test_random_numbers_in_a_batch_that_is_used_twice_are_no_wrong_labels(tmp_path):
+    def job(host):
+        w, size = PLAIN.weights(host), 4 * host.devices
+        for start in range(0, ROWS, size):
+            times = np.random.default_rng(start).integers(10, size=size)
+            for _ in range(2):
+                w = host.call(mean_step, Call(w, (DATA[start : start + size], times), 0.1))[0]
+
+    assert not check_job(job, tmp_path)[0].result.findings
+
+
 def test_a_dataset_that_shrinks_is_no_wrong_schedule(tmp_path):
     def job(host):
         w = PLAIN.weights(host)

@@ -4,8 +4,9 @@ A random number that is drawn for each row, such as a time step, also moves to a
 the batches change. Unlike a label, it is another one when the input comes again.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
@@ -50,14 +51,14 @@ def _compare(pair: Pair, batches_of: BatchesOf, concluded: JobConclusions) -> bo
         swapped = _swapped_share(*(list(_examples(run, inputs, labels)) for run in (own, other)))
         if swapped < _LEAST_SHARE or _belongs_to_no_row(other, labels):
             continue
-        changing = _changing_share(_examples(other, inputs, labels))
+        changing = _changing_share(other, inputs, labels)
         if changing is None:
             (longer,) = pair.fetch([RunKey(pair.fewer.devices, "skipping")])
-            changing = _changing_share(_examples(batches_of(longer), inputs, labels))
+            changing = _changing_share(batches_of(longer), inputs, labels)
         if changing is None:
             concluded.inconclusive.append(
-                f"{finding.text}, unless that is a random number. No input comes twice to tell; "
-                "let the job train for two epochs on a little data"
+                f"{finding.text}, unless that is a random number. No input comes again to tell; "
+                "give it the same batches on any devices, or train for two epochs on a little data"
             )
             return True
         if swapped > _MARGIN * changing:
@@ -97,11 +98,15 @@ def _swapped_share(own: Sequence[Example], expected: Sequence[Example]) -> float
     return swapped / len(shared) if swapped >= _FEWEST_ROWS else 0.0
 
 
-def _changing_share(examples: Iterable[Example]) -> float | None:
-    """The share of the inputs that come again with another label, or None if too few come again."""
+def _changing_share(batches: Batches, inputs: int, labels: int) -> float | None:
+    """The share of the inputs that come again with another label, or None if too few come again.
+
+    A batch that comes again at once, as for a GAN's critic or a fixed evaluation, has no new draw.
+    """
+    drawn = [next(alike) for _, alike in groupby(batches, lambda batch: batch.paired)]
     seen: dict[int, int] = {}
     changed = []
-    for row, label in examples:
+    for row, label in _examples(drawn, inputs, labels):
         if row in seen:
             changed.append(label != seen[row])
         seen[row] = label
