@@ -51,6 +51,17 @@ def test_a_correct_job_agrees(project, program):
     assert (result.code, "reported results" in result.check["compared"]) == (0, True), result.stdout
 
 
+@slow
+def test_hosts_that_each_shuffle_all_the_data_are_a_caveat(project):
+    stream = "np.concatenate([np.random.default_rng([RANK, n]).permutation(160) for n in range(3)])"
+    changes = [
+        ("def batches():", f"order = iter({stream})\n\n\ndef batches():"),
+        ("[start : start + BATCH][RANK::HOSTS]", "[[next(order) for _ in range(BATCH // HOSTS)]]"),
+    ]
+    result = check_job(project, "jax_hosts", changes)
+    assert (result.code, causes(result, "caveats")) == (0, ["same-rows"]), result.stdout
+
+
 IN_EVERY_RUN = {"jax_hosts, one host has a batch more", "pmap_job, the padding is scored"}
 
 

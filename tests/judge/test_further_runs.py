@@ -8,10 +8,12 @@ from replicheck.check.judge import controls, failures, verdict
 from replicheck.model.finding import Finding, ScriptResult
 from replicheck.model.sandbox import SandboxReport
 from replicheck.model.verdict import Judgement
+from replicheck_probe._check.job import controls as job_controls
 
 FIT = call(gradient=[KERNEL])
 STEP = call("train_step", function="step", is_functional=True, update=[KERNEL])
 WORKS = job(FIT)
+EXCUSED = call(gradient=[OTHER], random_layout="unmatched")  # another reason for no pass
 FAILED = "raised ValueError: no"
 SKIPPED = "open: the steps after t.py:9, where the script raises only if steps are skipped"
 
@@ -82,8 +84,7 @@ def sandbox(*blocked, **refused):
 
 def test_an_error_is_no_finding_if_the_sandbox_stopped_only_that_run():
     report = sandbox("data.example", a="It is old", b="It is a pipe")
-    unreplayed = call(number=1, rows=[], not_replayed="no")
-    assert said(raises(FIT, unreplayed, sandbox=report), WORKS)[:2] == [
+    assert said(raises(EXCUSED, sandbox=report), WORKS)[:2] == [
         "error",
         f"the script {FAILED} (it has no network, and could not reach data.example: fetch the data "
         "once yourself, or pass --network) (its write to b was refused, since it is a pipe: have "
@@ -109,8 +110,8 @@ def test_a_hang_says_where_it_waits():
 
 
 def test_a_hang_that_does_not_come_again_is_the_first_reason():
-    several = spins(FIT, call(number=1, rows=[], not_replayed="no"))
-    assert needed(several, QUICK, is_first=True) == {"hangs-again": 2}
+    several = spins(EXCUSED)
+    assert needed(spins(FIT), QUICK, is_first=True) == {"hangs-again": 2}
     judgement = verdict.judge(cell(), several(2), QUICK(1), {"hangs-again": QUICK(2)})
     assert judgement.reason.endswith("600 s, but not in a second run; check it again")
 
@@ -174,6 +175,10 @@ def test_a_run_without_values_says_why(run, reason):
 )
 def test_a_script_needs_its_mesh_if_it_starts_only_on_the_most_devices(most, fewer, expected):
     assert controls.may_need_its_mesh(most(4), [run(1) for run in fewer]) is expected
+
+
+def test_the_controls_of_a_job_that_need_a_new_process_have_the_probes_names():
+    assert {job_controls.REPEAT, job_controls.BARE} <= set(controls.IN_A_NEW_PROCESS)
 
 
 def test_the_suspects_are_the_steps_that_differ_unless_one_has_an_excuse():

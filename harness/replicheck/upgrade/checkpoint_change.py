@@ -116,7 +116,7 @@ def _compare(stage: Stage, sides: Sides, has_gained: bool, calls: _Calls) -> Non
         )
         return
     concluded = _shown(stage, after, before, sides)
-    if concluded.findings and sides.alone[0] is not before and _has(sides.alone[0], stage):
+    if concluded.findings:
         # Where the two differ, one device shows which of them is right.
         against_one = _shown(stage, after, sides.alone[0], sides)
         concluded = against_one if against_one.agreed and not against_one.findings else concluded
