@@ -244,6 +244,22 @@ def test_whole_numbers_that_rounding_moves_are_unclear():
     assert (confirmed(1), confirmed(2)) == ("fails", "unclear")
 
 
+@pytest.mark.parametrize(
+    ("eager", "status"),
+    [(gave(X), "fails"), (gave(2 * X), "unclear"), (ended("raised", "no"), "fails")],
+)
+def test_a_program_whose_result_depends_on_jit_on_one_device_is_unclear(eager, status):
+    assert controlled(eager=eager).status == status
+
+
+def test_an_operation_that_returns_half_precision_has_its_rounding():
+    half = JaxProgram(4, (call("dot").model_copy(update={"traits": ("bfloat16",)}),))
+    assert [judge(gave(X), gave(1.004 * X), p).status for p in (half, PROGRAM)] == [
+        "agrees",
+        "fails",
+    ]
+
+
 def test_two_reasons_for_doubt_are_both_given():
     runs = {f"nudged{n}": several(X, 1.2 * X) for n in (1, 2, 3)}
     runs |= {"other-one": several(X, X), "other-several": several(X, X)}

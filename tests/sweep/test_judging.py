@@ -279,6 +279,13 @@ def test_an_operation_with_code_for_each_element_follows_no_other():
     assert {later for chain in chains for later in chain[1:]} == {plain}
 
 
+def test_an_operation_whose_inputs_must_fit_a_square_follows_no_other():
+    square = call("ormqr", inputs=("RR", "R", "RR"))
+    suite = JaxSuite(FRAMEWORKS["jax"], 4, [SIN, square])
+    chains = [suite.combination(random.Random(seed)).calls for seed in range(100)]
+    assert {later for chain in chains for later in chain[1:]} == {SIN}
+
+
 def test_a_seed_gives_its_programs_and_shards_share_them():
     programs = combinations(7)
     assert programs == combinations(7) != combinations(8)

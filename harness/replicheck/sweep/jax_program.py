@@ -67,6 +67,10 @@ class JaxProgram(Program):
     def uses_framework_rng(self) -> bool:
         return self.has_trait("draws")
 
+    @property
+    def can_run_eagerly(self) -> bool:
+        return not self.has_two_processes
+
     def has_trait(self, trait: str) -> bool:
         return any(trait in call.traits for call in self.calls)
 

@@ -162,6 +162,8 @@ def _can_follow(call: ListedCall, before: Sequence[ListedCall]) -> bool:
         return False
     takes_any_numbers = all(form.partition(":")[2] in ("", "positive") for form in call.inputs)
     sides = call.inputs[0].partition(":")[0]
+    if sides == "RR" and len(call.inputs) > 1:
+        return False  # its other inputs fit a square, and `ormqr` reads past the end of any other
     return takes_any_numbers and sides.isalpha() and len(sides) == before[-1].result_rank
 
 

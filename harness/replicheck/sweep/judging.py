@@ -20,6 +20,7 @@ from replicheck.sweep.batch import HANG_SECONDS
 from replicheck.sweep.program import Program
 
 _NUDGES = ("nudged1", "nudged2", "nudged3")
+_EAGER = "eager"  # the probe knows this name. It is the last run, and need not return
 _SYMPTOMS: dict[str, Symptom] = {"raised": "raises", "crashed": "crashes", "hung": "hangs"}
 _KEY_WORDS = 9
 # What two reports of one error do not share: names, shapes, numbers and places. Nor do they
@@ -56,7 +57,8 @@ def runs_for(program: Program, with_controls: bool) -> list[dict[str, object]]:
     """The runs that the probe is to make, in order. It stops at the first that does not return.
 
     The controls are the program on one device with the last bits of its numbers changed, which
-    shows how far rounding moves each value, and both runs again on other numbers.
+    shows how far rounding moves each value, and both runs again on other numbers. JAX also runs
+    it on one device without `jit`, since that may already give another result.
     """
 
     def run(name: str, devices: int, data: int = 0, nudge: int = 0) -> dict[str, object]:
@@ -68,6 +70,7 @@ def runs_for(program: Program, with_controls: bool) -> list[dict[str, object]]:
     if with_controls:
         runs += (run(name, 1, nudge=number) for number, name in enumerate(_NUDGES, 1))
         runs += [run("other-one", 1, data=1), run("other-several", program.devices, data=1)]
+        runs += [run(_EAGER, 1)] if program.can_run_eagerly else []
     return runs
 
 
@@ -105,9 +108,11 @@ def judge(program: Program, runs: Runs, refusals: re.Pattern[str]) -> Result:
 def _with_controls(
     program: Program, runs: Runs, comparison: Comparison, wrong: list[str]
 ) -> Result:
-    if any(run.outcome.kind != "returned" for run in runs.values()):
+    failed = {name for name, run in runs.items() if run.outcome.kind != "returned"}
+    if failed - {_EAGER}:
         return Result("unclear", "its values differ, but it fails on other numbers")
-    nudged = [_comparable(program, runs[name].values, runs["one"].values)[0] for name in _NUDGES]
+    moved = (runs[name] for name in (*_NUDGES, _EAGER) if name in runs.keys() - failed)
+    nudged = [_comparable(program, run.values, runs["one"].values)[0] for run in moved]
     again = _comparable(program, runs["other-several"].values, runs["other-one"].values)
     limits, reasons_unclear = {}, set()
     for name in wrong:

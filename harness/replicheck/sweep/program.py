@@ -126,8 +126,12 @@ class Program(ABC):
 
     @property
     def rounding(self) -> float:
-        title = self.title
-        return next((r for name, r in _HALF_ROUNDING.items() if name in title), FLOAT32_ROUNDING)
+        words = " ".join([self.title, *(trait for call in self.calls for trait in call.traits)])
+        return next((r for name, r in _HALF_ROUNDING.items() if name in words), FLOAT32_ROUNDING)
+
+    @property
+    def can_run_eagerly(self) -> bool:
+        return False
 
 
 def each_left_out(items: tuple[T, ...]) -> Iterator[tuple[T, ...]]:

@@ -166,6 +166,7 @@ def _traced(
     traits = ["collective"] if '"i"' in code else []
     if any(out.dtype.kind in "fc" for out in traced.out_avals):
         traits.append("float-result")
+    traits += sorted({"bfloat16", "float16"} & {out.dtype.name for out in traced.out_avals})
     if inputs[0].partition(":")[0] in _SIDES and _unrolls(function, inputs, traced):
         traits.append("unrolls")
     return {

@@ -132,7 +132,7 @@ class _Worker:
         began = time.monotonic()
         faulthandler.dump_traceback_later(self._job["hang_seconds"], exit=True)
         try:
-            self._reset(run["draws"])
+            self._reset(run)
             program = _module(source)
             random = np.random.RandomState(run["data"])
             if run["nudge"]:
@@ -153,12 +153,13 @@ class _Worker:
         faulthandler.cancel_dump_traceback_later()
         return dict(ending, seconds=time.monotonic() - began), values
 
-    def _reset(self, seed: int) -> None:
+    def _reset(self, run: Dict[str, Any]) -> None:
         """Undoes what an earlier program has set."""
         if "jax" in self._adapter.versions:
             sys.modules["jax"].config.update("jax_enable_x64", False)
+            sys.modules["jax"].config.update("jax_disable_jit", run["name"] == "eager")
         if self._uses_keras:
-            sys.modules["keras"].utils.set_random_seed(seed)
+            sys.modules["keras"].utils.set_random_seed(run["draws"])
 
     def _say(self, kind: str, content: Any) -> None:
         self._messages.write(pickle.dumps((kind, content)))
