@@ -336,6 +336,19 @@ def test_random_numbers_in_a_batch_that_is_used_twice_are_no_wrong_labels(tmp_pa
     assert not check_job(job, tmp_path)[0].result.findings
 
 
+def test_batches_that_are_drawn_from_one_stream_have_no_wrong_labels(tmp_path):
+    """Some inputs come in both runs, each time with another random label."""
+
+    def job(host):
+        w, size, draws = PLAIN.weights(host), 4 * host.devices, np.random.default_rng(0)
+        while True:
+            batch = draws.random([size, 6]), draws.random(size) < 0.5
+            w = host.call(mean_step, Call(w, batch, 0.1))[0]
+
+    judgement, _ = check_job(job, tmp_path)
+    assert judgement.verdict == "passed", judgement
+
+
 def test_a_dataset_that_shrinks_is_no_wrong_schedule(tmp_path):
     def job(host):
         w = PLAIN.weights(host)

@@ -55,13 +55,13 @@ def _compare(pair: Pair, batches_of: BatchesOf, concluded: JobConclusions) -> bo
         if changing is None:
             (longer,) = pair.fetch([RunKey(pair.fewer.devices, "skipping")])
             changing = _changing_share(batches_of(longer), inputs, labels)
-        if changing is None:
+        if changing is None and _have_the_same_inputs(own, other, inputs):
             concluded.inconclusive.append(
                 f"{finding.text}, unless that is a random number. No input comes again to tell; "
                 "give it the same batches on any devices, or train for two epochs on a little data"
             )
             return True
-        if swapped > _MARGIN * changing:
+        if changing is not None and swapped > _MARGIN * changing:
             concluded.findings.append(finding)
             return True
     return False
@@ -96,6 +96,12 @@ def _swapped_share(own: Sequence[Example], expected: Sequence[Example]) -> float
     shared = [example for example in dict(reversed(own)).items() if example[0] in inputs]
     swapped = sum(example not in right and example[1] in labels for example in shared)
     return swapped / len(shared) if swapped >= _FEWEST_ROWS else 0.0
+
+
+def _have_the_same_inputs(own: Batches, other: Batches, inputs: int) -> bool:
+    """Data that is drawn anew for each batch has only a few, where the two streams meet."""
+    first, second = (set(_examples(run, inputs, inputs)) for run in (own, other))
+    return 2 * len(first & second) > min(len(first), len(second))
 
 
 def _changing_share(batches: Batches, inputs: int, labels: int) -> float | None:
