@@ -72,7 +72,7 @@ def _is_only_paired_otherwise(own: Batches, other: Batches) -> bool:
 
     def is_swapped(a: TrainingStep, b: TrainingStep) -> bool:
         both = zip(a.arrays, b.arrays, strict=False)
-        return a.paired != b.paired and all(np.array_equal(*map(np.sort, two)) for two in both)
+        return a.paired != b.paired and all(np.array_equal(np.sort(x), np.sort(y)) for x, y in both)
 
     hashed = [(a, b) for a, b in zip(own, other, strict=False) if a.arrays and b.arrays]
     return sum(is_swapped(*both) for both in hashed) >= MOST_STEPS * len(hashed)
