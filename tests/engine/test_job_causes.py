@@ -349,6 +349,14 @@ def test_batches_that_are_drawn_from_one_stream_have_no_wrong_labels(tmp_path):
     assert judgement.verdict == "passed", judgement
 
 
+def test_an_evaluation_in_one_batch_with_the_first_shards_labels_is_no_pass(tmp_path):
+    job = Job(
+        held_labels=lambda host, rows: np.resize(LABELS[rows][: 24 // host.devices], len(rows))
+    )
+    judgement, _ = check_job(job, tmp_path)
+    assert judgement.verdict == "error" and "another's label" in judgement.reason, judgement
+
+
 def test_a_dataset_that_shrinks_is_no_wrong_schedule(tmp_path):
     def job(host):
         w = PLAIN.weights(host)

@@ -121,6 +121,8 @@ def _changing_share(batches: Batches, inputs: int, labels: int) -> float | None:
 
 def _belongs_to_no_row(batches: Batches, place: int) -> bool:
     """Whether an array follows the position in the batch, as `arange` does, or the step alone."""
+    if len({part.paired for batch in batches for part in batch.parts}) == 1:
+        return False  # in a single batch, the labels have the same places each time too
     calls = (TrainingStep(batch.function, [part]) for batch in batches for part in batch.parts)
     arrays = [call.arrays[place].tolist() for call in calls if len(call.arrays) > place]
     is_positional = all(array == arrays[0][: len(array)] for array in arrays)
