@@ -357,6 +357,19 @@ def test_an_evaluation_in_one_batch_with_the_first_shards_labels_is_no_pass(tmp_
     assert judgement.verdict == "error" and "another's label" in judgement.reason, judgement
 
 
+def test_many_reports_that_are_close_enough_hide_no_later_fault(tmp_path):
+    def job(host):
+        w = PLAIN.weights(host)
+        for step in range(80):
+            rows = step * 16 % ROWS + np.arange(16)
+            w = host.call(mean_step, Call(w, (DATA[rows], LABELS[rows]), 0.1))[0]
+            factor = host.devices if step == 70 else 1 + 1e-4 * host.devices
+            host.print(f"size {abs(w).sum() * factor:.6f}")
+
+    (finding,) = check_job(job, tmp_path)[0].result.findings
+    assert (finding.cause, round(finding.ratio)) == ("reporting", 4)
+
+
 def test_a_dataset_that_shrinks_is_no_wrong_schedule(tmp_path):
     def job(host):
         w = PLAIN.weights(host)

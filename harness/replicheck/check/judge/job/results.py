@@ -28,7 +28,7 @@ _PER_WEIGHT_ERROR = 30  # a result may be off by so many times the weights' own 
 _NEGLIGIBLE = 1e-6  # of the largest value that the line has had
 _SKIPPED_LOSS = 1e-6  # the most to which the nearly zero results of skipped steps add up
 _MARGIN = 10  # over what a number moves between two runs on the same devices
-_MOST_CANDIDATES = 50  # of one slot, whose rows are looked at
+_CANDIDATES = 50  # looking at a report's rows is slow, so only some of a slot's are judged
 
 Numbers = dict[Slot, list[Reported]]
 
@@ -123,9 +123,17 @@ class Results:
     @cached_property
     def _verdicts(self) -> dict[Slot, list[_Difference | bool | None]]:
         return {
-            slot: [self._judged(slot, number) for number in numbers[:_MOST_CANDIDATES]]
-            for slot, numbers in self._unequal.items()
+            slot: [self._judged(slot, number) for number in self._candidates(slot)]
+            for slot in self._unequal
         }
+
+    def _candidates(self, slot: Slot) -> list[int]:
+        """The first reports that are not the same, and those that are furthest apart."""
+        own, other, unequal = self._own[slot], self._other[slot], self._unequal[slot]
+        closest_first = sorted(
+            unequal, key=lambda n: _apart(own[n], other[n]) / (_size(other[n]) or 1)
+        )
+        return sorted({*unequal[:_CANDIDATES], *closest_first[-_CANDIDATES:]})
 
     @property
     def _differences(self) -> list[_Difference]:
