@@ -3,6 +3,7 @@
 import ast
 import doctest
 import re
+import subprocess
 import sys
 import threading
 import time
@@ -136,3 +137,26 @@ def test_a_thread_pool_is_waited_for_and_stays_open(monkeypatch):
 
 def test_a_lambda_has_a_name_though_autograph_gives_it_none():
     assert user_code.source_line(__file__, 1, None).function == "<lambda>"
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        "time.time()",
+        "time.monotonic_ns() / 1e9",
+        "timeit.default_timer()",
+        "datetime.now().timestamp()",
+        "datetime.now(timezone.utc).timestamp()",
+        "datetime.today().timestamp()",
+    ],
+)
+def test_no_duration_repeats_in_the_run_with_other_clocks(tmp_path, clock):
+    """One that did would pass for a result, and raise a false alarm."""
+    script = tmp_path / "train.py"
+    script.write_text(
+        "import time, timeit\n"
+        "from datetime import datetime, timezone\n"
+        "from replicheck_probe._check.job.controls import falsify_clocks\n"
+        f"falsify_clocks()\nbegan = {clock}\nprint({clock} - began)\n"
+    )
+    assert float(subprocess.check_output([sys.executable, script])) > 60

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy_job import Call, check_job
 
-from replicheck_probe._check.job import fingerprints, job_run
+from replicheck_probe._check.job import fingerprints, job_run, reports
 
 ROWS, HELD_OUT = 96, 21
 DATA = np.random.default_rng(0).normal(size=[ROWS + HELD_OUT, 6]).astype("float32")
@@ -357,17 +357,67 @@ def test_an_evaluation_in_one_batch_with_the_first_shards_labels_is_no_pass(tmp_
     assert judgement.verdict == "error" and "another's label" in judgement.reason, judgement
 
 
-def test_many_reports_that_are_close_enough_hide_no_later_fault(tmp_path):
+def reporting(line, steps=4):
+    """`line` gets the host, the step and a number that follows the weights."""
+
     def job(host):
         w = PLAIN.weights(host)
-        for step in range(80):
+        for step in range(steps):
             rows = step * 16 % ROWS + np.arange(16)
             w = host.call(mean_step, Call(w, (DATA[rows], LABELS[rows]), 0.1))[0]
-            factor = host.devices if step == 70 else 1 + 1e-4 * host.devices
-            host.print(f"size {abs(w).sum() * factor:.6f}")
+            host.print(line(host, step, 10 + abs(w).sum()))
 
-    (finding,) = check_job(job, tmp_path)[0].result.findings
+    return job
+
+
+def test_many_reports_that_are_close_enough_hide_no_later_fault(tmp_path):
+    def line(host, step, size):
+        return f"size {size * (host.devices if step == 70 else 1 + 1e-4 * host.devices):.6f}"
+
+    (finding,) = check_job(reporting(line, 80), tmp_path)[0].result.findings
     assert (finding.cause, round(finding.ratio)) == ("reporting", 4)
+
+
+def test_a_difference_that_the_run_with_other_clocks_never_reaches_is_no_pass(tmp_path):
+    def line(host, step, size):
+        assert not (host.is_repeat and step == 2), "out of time"
+        return f"score {size / host.devices:.4f}" if step == 3 else ""
+
+    judgement, _ = check_job(reporting(line), tmp_path)
+    assert judgement.verdict == "error" and "unless that is a time" in judgement.reason
+
+
+@pytest.mark.parametrize("limit", ["_MOST_ALIKE", "_MOST_REPORTS"])
+def test_a_line_that_logs_every_step_still_has_its_last_result_read(tmp_path, monkeypatch, limit):
+    def line(host, step, size):
+        return f"final score {size / host.devices:.4f}" if step == 39 else f"size {size:.4f}"
+
+    monkeypatch.setattr(reports, limit, 30)
+    (finding,) = check_job(reporting(line, 40), tmp_path)[0].result.findings
+    assert (finding.cause, finding.path) == ("reporting", "final score")
+
+
+@pytest.mark.parametrize("is_wrong", [True, False])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "loss {result:.4f} tok/s {clock:.1f}",
+        "loss {result:.4f} steps/sec: {clock:.1f}",
+        "mean {result:.4f} min 0.25 after {clock:.1f} s",
+        "{clock:.2f}it/s, {result:.4f} loss",
+        "{clock:.1f}s elapsed, {result:.4f} loss",
+        "2027-01-01T10:{clock:02.0f}:07.25 top1:{result:.3f}",
+        "[00:{clock:02.0f}] epoch 3:{result:.3f}",
+    ],
+)
+def test_a_result_beside_a_time_is_compared_and_the_time_is_not(tmp_path, form, is_wrong):
+    def line(host, step, size):
+        clock = 1.7 * host.devices + step + 30 * host.is_repeat
+        return form.format(result=size * host.devices**is_wrong, clock=clock)
+
+    result = check_job(reporting(line), tmp_path)[0].result
+    assert [(f.cause, round(f.ratio)) for f in result.findings] == [("reporting", 4)] * is_wrong
+    assert "reported results" in result.compared
 
 
 def test_a_dataset_that_shrinks_is_no_wrong_schedule(tmp_path):

@@ -1,7 +1,9 @@
 """The one way in which the probe replaces a framework's function, and reads its private names."""
 
 import contextlib
+import ctypes
 import functools
+import gc
 import importlib
 import inspect
 import re
@@ -31,6 +33,17 @@ def patch(owner: Any, name: str, handler: Handler) -> None:
 def patch_builtin(owner: Any, name: str, handler: Handler) -> None:
     """Patches a function such as `open`, which a class may hold without making a method of it."""
     setattr(owner, name, functools.partial(handler, getattr(owner, name)))
+
+
+def patch_native_class(kind: type, name: str, handler: Handler) -> None:
+    """Patches a class method of a class that is written in C, and so refuses `setattr`.
+
+    The handler gets the class after the real method. A subclass in the class's place would fail
+    `isinstance`.
+    """
+    (members,) = gc.get_referents(vars(kind))
+    members[name] = classmethod(functools.partial(handler, members[name]))
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
 
 
 def patch_inherited(kind: type, name: str, handler: Handler) -> None:

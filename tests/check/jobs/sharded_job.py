@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import time
+from datetime import datetime
 
 import jax
 import jax.numpy as jnp
@@ -65,11 +66,12 @@ def main():
         first, *saved = np.load("state.npz").values()
         weights, momentum = saved[:2], saved[2:]
     for epoch in range(first, EPOCHS):
-        began = time.perf_counter()
+        began, started = time.perf_counter(), datetime.now()
         weights, momentum, loss = train_epoch(weights, momentum)
         weights = after_epoch(weights)
         speed = ROWS / (time.perf_counter() - began)
         logging.info("epoch %d: loss %.4f, %d rows a device, %.0f", epoch, loss, BATCH // N, speed)
+        logging.info("it took %.4f", (datetime.now() - started).total_seconds())
         np.savez("state.npz", epoch + 1, *weights, *momentum)
     write_results(weights)
 

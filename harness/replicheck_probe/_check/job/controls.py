@@ -4,6 +4,7 @@ In `repeat`, the clocks run wrong and the first weights move a little: a result 
 does not. In `scrambled`, the weights are ruined: a result moves, and a count of devices does not.
 """
 
+import datetime
 import itertools
 import random
 import sys
@@ -13,7 +14,7 @@ from typing import Any
 
 from replicheck_probe._check import sketch
 from replicheck_probe._check.script.user_code import is_library
-from replicheck_probe._hooks.patching import patch, patch_builtin
+from replicheck_probe._hooks.patching import patch, patch_builtin, patch_native_class
 
 REPEAT, SCRAMBLED, RESUMED = "repeat", "scrambled", "resumed"
 SCRAMBLED_WITHOUT_STEPS = "scrambled-values"  # it ruins gradients and compiled functions' results
@@ -48,12 +49,20 @@ def falsify_clocks() -> None:
 
         return read
 
+    def read_date(real: Any, *arguments: Any, **keywords: Any) -> Any:
+        now = real(*arguments, **keywords)
+        if is_library(sys._getframe(1).f_code.co_filename):
+            return now
+        return now + datetime.timedelta(seconds=next(looks) * _SECONDS_FOR_EACH_LOOK)
+
     for name in ("time", "perf_counter", "monotonic", "process_time"):
         for form, unit in ((name, 1), (f"{name}_ns", 10**9)):
             if hasattr(time, form):  # Python 3.6 counts no nanoseconds
                 is_for_timeouts = name in ("monotonic", "process_time")
                 patch_builtin(time, form, reader(unit, is_for_timeouts, getattr(time, form)()))
     timeit.default_timer = time.perf_counter
+    for name in ("now", "utcnow"):
+        patch_native_class(datetime.datetime, name, read_date)
 
 
 def seed_new_generators(seed: int) -> None:

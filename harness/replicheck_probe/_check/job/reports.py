@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import threading
-from typing import Any, Dict, Optional
+from typing import Any, Dict, Optional, Tuple
 
 import numpy as np
 
@@ -20,7 +20,11 @@ from replicheck_probe._hooks.import_hooks import after_import
 from replicheck_probe._hooks.patching import patch
 
 _LONGEST_LINE = 2000
-_MOST_FROM_A_LINE, _MOST_REPORTS = 2000, 20000
+# Reports are alike if they have one line and one wording. A script may log all through one line,
+# and its last result matters most, so a new wording finds room long after the others have not.
+_MOST_ALIKE, _MOST_REPORTS = 2000, 20000
+_MOST_ALIKE_WHEN_FULL = 10
+_NUMBERS = re.compile(r"[\d\s.+-]+")
 _DIGIT = re.compile(r"\d|nan|inf", re.IGNORECASE)
 _FRAMEWORKS = re.compile(r"/(tensorflow\w*|jax|jaxlib|keras|tf_keras|orbax)/")
 
@@ -28,7 +32,7 @@ _FRAMEWORKS = re.compile(r"/(tensorflow\w*|jax|jaxlib|keras|tf_keras|orbax)/")
 class Reports:
     def __init__(self, process: Process) -> None:
         self._process = process
-        self._counts: Dict[str, int] = collections.Counter()
+        self._counts: Dict[Tuple[str, str], int] = collections.Counter()
         self._unended: Dict[int, str] = {}  # the start of a line, by its thread
         self._local = threading.local()
         self.follows_own_draws = False
@@ -46,9 +50,7 @@ class Reports:
         where = f"{os.path.basename(source.file)}:{source.line}" if source else where
         reports = self._process.reports
         for line in text.splitlines() if where else ():
-            has_room = self._counts[where] < _MOST_FROM_A_LINE and len(reports) < _MOST_REPORTS
-            if has_room and len(line) <= _LONGEST_LINE and _DIGIT.search(line):
-                self._counts[where] += 1
+            if len(line) <= _LONGEST_LINE and _DIGIT.search(line) and self._take_room(where, line):
                 calls = len(self._process.calls)
                 reports.append(Report(line.strip(), where, source, calls, self.follows_own_draws))
 
@@ -66,6 +68,13 @@ class Reports:
 
     def finish(self) -> None:
         self._local.is_off = True
+
+    def _take_room(self, where: str, line: str) -> bool:
+        key, total = (where, _NUMBERS.sub("", line)), len(self._process.reports)
+        most = _MOST_ALIKE if total < _MOST_REPORTS else _MOST_ALIKE_WHEN_FULL
+        has_room = self._counts[key] < most and total < 2 * _MOST_REPORTS
+        self._counts[key] += has_room
+        return has_room
 
     def _write(self, real: Any, text: Any) -> Any:
         result = real(text)

@@ -12,11 +12,19 @@ _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)"
 _ONE_OR_A_LIST = re.compile(
     rf"\[[\s\[]*{_NUMBER}(?:[\s,\[\]]+{_NUMBER})*[\s\]]*\]|(?<![\w.]){_NUMBER}(?!\.?\d)", re.I
 )
-_CLOCK = re.compile(r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?|\d{4}-\d\d-\d\d|0x[0-9a-f]+")
+# A time of day, a date or an address, but not `top1:76.3`.
+_CLOCK = re.compile(
+    r"(?<![\w@])\d+:\d\d(?::\d\d(?:[.,]\d+)?)?(?!\.?\d)|\d{4}-\d\d-\d\d(?:T[\d:.]+)?|0x[0-9a-f]+"
+)
 # The control `repeat` shows which numbers are times. These save running it for the plain ones,
-# in a job with steps. One with none has only its results, and needs controls anyway.
-_UNIT = re.compile(r"\s*(?:[mnu]?s|secs?|seconds?|mins?|minutes?|hours?|\w*/s(?:ec)?)\b", re.I)
-_LABEL = re.compile(r"(?:time|elapsed|duration|\beta|speed|throughput|per_sec\w*|/s)\W*$", re.I)
+# in a job with steps. One with none has only its results, and needs controls anyway. A unit
+# between two numbers, as in `loss 0.5 tok/s 900`, may belong to either, so the control decides.
+_UNIT = re.compile(
+    r"\s*(?:[mnu]?s|secs?|seconds?|mins?|minutes?|hours?|\w*/s(?:ec)?)\b(?![\s:=]*[-+.]?\d)", re.I
+)
+_LABEL = re.compile(
+    r"(?:time|elapsed|duration|\beta|speed|throughput|per_sec\w*|/s(?:ec)?\s*[:=])[\s:=\"']*$", re.I
+)
 
 
 class Slot(NamedTuple):

@@ -58,7 +58,7 @@ class Results:
     same_steps: int  # in real runs: after so many training steps, all must still be the same
 
     def add_to(self, concluded: JobConclusions) -> None:
-        for difference in self._that_are_results(self._differences):
+        for difference in self._that_are_results(concluded):
             if self._is_first_devices_own(difference):
                 caveat = self._finding(difference, is_first_device=True)
                 concluded.caveats += [] if self._has(concluded.caveats, caveat) else [caveat]
@@ -182,17 +182,25 @@ class Results:
             return max(self.trail.shares[: own.steps])
         return None
 
-    def _that_are_results(self, differences: list[_Difference]) -> list[_Difference]:
-        if not differences:
-            return []
-        fewer, several = self.pair.fewer, self.pair.several
-        again = numbers_of(*self.pair.fetch([fewer.as_control("repeat")]))
-        found = [d for d in differences if _repeats(d, self._other, again)]
-        if found:
-            runs = self.pair.fetch([several.as_control("repeat"), self._scrambled_key])
-            again = numbers_of(runs[0])
-            found = [d for d in found if self._moves(d.slot) and _repeats(d, self._own, again)]
+    def _that_are_results(self, concluded: JobConclusions) -> list[_Difference]:
+        found, several = self._differences, self.pair.several
+        if found := self._repeating(found, self.pair.fewer, self._other, concluded):
+            self.pair.fetch([several.as_control("repeat"), self._scrambled_key])  # side by side
+            moving = [difference for difference in found if self._moves(difference.slot)]
+            found = self._repeating(moving, several, self._own, concluded)
         return sorted(found, key=lambda d: (d.own.at.report.calls, d.own.is_whole))
+
+    def _repeating(
+        self, found: list[_Difference], run: Timeline, first: Numbers, concluded: JobConclusions
+    ) -> list[_Difference]:
+        """Keeps those that a run with other clocks gives again. It must have come to them all."""
+        again = numbers_of(*self.pair.fetch([run.as_control("repeat")])) if found else {}
+        if unknown := [d for d in found if len(again.get(d.slot, ())) <= d.number]:
+            concluded.inconclusive.append(
+                f"{self._text(unknown[0])}, unless that is a time. A run with faster clocks did "
+                "not come to that line to tell; lift the script's time limit, or use --ignore"
+            )
+        return [d for d in found if d not in unknown and _repeats(d, first, again)]
 
     @property
     def _scrambled_key(self) -> RunKey:
@@ -298,9 +306,9 @@ def sum_up(compared: Sequence[Results], concluded: JobConclusions) -> None:
 def _repeats(difference: _Difference, first: Numbers, again: Numbers) -> bool:
     """Looks at the next reports too, since a number that is only rounding may stay by chance."""
     start, slot = difference.number, difference.slot
-    pairs = list(zip(first[slot], again.get(slot, []), strict=False))[start : start + 5]
+    pairs = list(zip(first[slot], again[slot], strict=False))[start : start + 5]
     moves = [_apart(*pair) for pair in pairs]
-    moved = max(moves[0], float(np.median(moves))) if moves else math.inf
+    moved = max(moves[0], float(np.median(moves)))
     return moved == 0 or moved * _MARGIN < difference.size
 
 
