@@ -32,7 +32,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy ci/action
 	for case in cases/*/case.toml; do $(BIN)/mypy "$${case%/case.toml}" || exit 1; done
 
-bench: $(INSTALLED)  ## about 115 minutes on 2 cores, or 55 with ROUNDS=1, besides check.py and an hour of sweep.py
+bench: $(INSTALLED)  ## several hours on 2 cores; ROUNDS=1 runs each comparison once, not 3 times
 	$(BIN)/python benchmarks/budget.py
 	$(BIN)/python benchmarks/search_logs.py
 	$(BIN)/python benchmarks/report.py

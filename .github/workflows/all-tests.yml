@@ -39,7 +39,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      # A hosted runner promises 14 GB, and the cases' stacks alone take 13 GB.
+      # A hosted runner promises 14 GB, and the cases' stacks alone take 16 GB.
       - name: Free the disk of tools that no test uses
         run: |
           sudo rm -rf /usr/local/lib/android /usr/local/.ghcup /usr/share/dotnet /usr/share/swift \
