@@ -171,7 +171,7 @@ crashes = { signal = "SIGABRT", match = "last words" }
     assert verdicts == {
         "repro": "reproduced",
         "fixed": "passed",
-        "slow": "changed",
+        "slow": "reproduced",  # it never ends, where the reference ends at once
         "greedy": "error",
     }
     assert "out of memory" in result.cell("greedy", 1)["reason"]

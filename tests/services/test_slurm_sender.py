@@ -221,7 +221,7 @@ def test_the_memory_gives_way_to_the_site_and_the_user(project, slurm, variables
 def test_a_result_that_a_cache_hides_is_waited_for(project, slurm):
     """The sender alone sees `shared` through a mount that remembers missing files, as NFS does."""
     if not shutil.which("bindfs"):
-        pytest.skip("a file system with a negative cache needs bindfs")
+        lacking("a file system with a negative cache needs bindfs")
     with_cache(project)
     (project.folder / "shared").mkdir()
     script = (
