@@ -6,7 +6,9 @@ import socket
 
 import pytest
 
+from replicheck.catalog.catalog import Catalog
 from replicheck.record.smoke_test_json import SmokeTest
+from replicheck.smoke_test.parts import frameworks_in
 from samples import GUARD, RIGHT, ROOT, SUMMED, SUMMED_CASE, python_of
 
 
@@ -34,6 +36,11 @@ def test_every_part_runs_and_a_wrong_cell_is_a_finding(project):
     assert "on 2 virtual CPU devices" in result.stdout
     assert len(result.text) < 4000
     assert "private" not in result.text
+
+
+def test_each_back_end_has_its_parts_once():
+    """A second check or sweep of TensorFlow would find the folder of the first."""
+    assert [row.name for row in frameworks_in(Catalog().stack("current", "cpu"))] == ["tf2", "jax"]
 
 
 @pytest.mark.stacks

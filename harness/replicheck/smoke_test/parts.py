@@ -161,6 +161,6 @@ def _tally(part: Part) -> str:
 
 
 def frameworks_in(stack: Stack) -> list[Framework]:
-    """One for each back end that the stack has."""
-    rows = (row for row in FRAMEWORKS.values() if row.is_loaded_on_import)
-    return [row for row in rows if row.backend in stack.packages]
+    """One for each back end that the stack has. Of TensorFlow's two, it is the newer."""
+    rows = {row.backend: row for row in FRAMEWORKS.values() if row.is_loaded_on_import}
+    return [row for backend, row in rows.items() if backend in stack.packages]
