@@ -378,13 +378,15 @@ def test_many_reports_that_are_close_enough_hide_no_later_fault(tmp_path):
     assert (finding.cause, round(finding.ratio)) == ("reporting", 4)
 
 
-def test_a_difference_that_the_run_with_other_clocks_never_reaches_is_no_pass(tmp_path):
+@pytest.mark.parametrize("is_result", [True, False])
+def test_a_result_that_the_run_with_other_clocks_never_reaches_is_no_pass(tmp_path, is_result):
     def line(host, step, size):
         assert not (host.is_repeat and step == 2), "out of time"
-        return f"score {size / host.devices:.4f}" if step == 3 else ""
+        return f"value {(size if is_result else 16) / host.devices:.4f}" if step == 3 else ""
 
     judgement, _ = check_job(reporting(line), tmp_path)
-    assert judgement.verdict == "error" and "unless that is a time" in judgement.reason
+    assert judgement.verdict == ("error" if is_result else "passed")
+    assert ("unless that is a time" in judgement.reason) == is_result
 
 
 @pytest.mark.parametrize("limit", ["_MOST_ALIKE", "_MOST_REPORTS"])

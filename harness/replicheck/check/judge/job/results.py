@@ -193,11 +193,12 @@ class Results:
     def _repeating(
         self, found: list[_Difference], run: Timeline, first: Numbers, concluded: JobConclusions
     ) -> list[_Difference]:
-        """Keeps those that a run with other clocks gives again. It must have come to them all."""
+        """Keeps those that a run with other clocks gives again. One that it lacks is in doubt."""
         again = numbers_of(*self.pair.fetch([run.as_control("repeat")])) if found else {}
-        if unknown := [d for d in found if len(again.get(d.slot, ())) <= d.number]:
+        unknown = [d for d in found if len(again.get(d.slot, ())) <= d.number]
+        if doubtful := next((d for d in unknown if self._moves(d.slot)), None):
             concluded.inconclusive.append(
-                f"{self._text(unknown[0])}, unless that is a time. A run with faster clocks did "
+                f"{self._text(doubtful)}, unless that is a time. A run with faster clocks did "
                 "not come to that line to tell; lift the script's time limit, or use --ignore"
             )
         return [d for d in found if d not in unknown and _repeats(d, first, again)]
