@@ -406,6 +406,8 @@ def test_a_line_that_logs_every_step_still_has_its_last_result_read(tmp_path, mo
         "loss {result:.4f} tok/s {clock:.1f}",
         "loss {result:.4f} steps/sec: {clock:.1f}",
         "mean {result:.4f} min 0.25 after {clock:.1f} s",
+        "mean speed {result:.4f}, time {clock:.1f}",
+        "it survives {result:.3f} s, took {clock:.1f} s",
         "{clock:.2f}it/s, {result:.4f} loss",
         "{clock:.1f}s elapsed, {result:.4f} loss",
         "2027-01-01T10:{clock:02.0f}:07.25 top1:{result:.3f}",

@@ -16,15 +16,6 @@ _ONE_OR_A_LIST = re.compile(
 _CLOCK = re.compile(
     r"(?<![\w@])\d+:\d\d(?::\d\d(?:[.,]\d+)?)?(?!\.?\d)|\d{4}-\d\d-\d\d(?:T[\d:.]+)?|0x[0-9a-f]+"
 )
-# The control `repeat` shows which numbers are times. These save running it for the plain ones,
-# in a job with steps. One with none has only its results, and needs controls anyway. A unit
-# between two numbers, as in `loss 0.5 tok/s 900`, may belong to either, so the control decides.
-_UNIT = re.compile(
-    r"\s*(?:[mnu]?s|secs?|seconds?|mins?|minutes?|hours?|\w*/s(?:ec)?)\b(?![\s:=]*[-+.]?\d)", re.I
-)
-_LABEL = re.compile(
-    r"(?:time|elapsed|duration|\beta|speed|throughput|per_sec\w*|/s(?:ec)?\s*[:=])[\s:=\"']*$", re.I
-)
 
 
 class Slot(NamedTuple):
@@ -65,9 +56,8 @@ def numbers_of(run: Timeline) -> dict[Slot, list[Reported]]:
         text = _CLOCK.sub("#", timed.report.text)
         wording = re.sub(r"s\b|\s", "", _ONE_OR_A_LIST.sub("#", text))  # "1 device", "2 devices"
         for place, (label, match) in enumerate(_labelled(text)):
-            is_time = run.has_steps and (_UNIT.match(text, match.end()) or _LABEL.search(label))
             names = (timed.report.where, *_last_words(label).split()[-1:])
-            if not (is_time or any(fnmatchcase(n, glob) for n in names for glob in globs)):
+            if not any(fnmatchcase(n, glob) for n in names for glob in globs):
                 slot = Slot(timed.report.where, wording, place)
                 found.setdefault(slot, []).append(Reported(match[0], _last_words(label), timed))
     return found
