@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import subprocess
 import threading
 from pathlib import Path
@@ -19,6 +20,7 @@ from samples import GUARD, RIGHT, ROOT
 
 pytestmark = pytest.mark.stacks
 slow = pytest.mark.slow
+SABOTAGE = Path(__file__).with_name("sabotage")
 
 
 def only(*names):
@@ -41,10 +43,9 @@ def python_of(stack):
 
 def sabotaged(project, stack, framework):
     wrapper = project.folder / "python"
-    hook = Path(__file__).with_name("sabotage")
     wrapper.write_text(
         f'#!/bin/sh\n[ "$1" = -m ] && export SABOTAGED={framework} '
-        f'PYTHONPATH="$PYTHONPATH:{hook}"\nexec {python_of(stack)} "$@"\n'
+        f'PYTHONPATH="$PYTHONPATH:{SABOTAGE}"\nexec {python_of(stack)} "$@"\n'
     )
     wrapper.chmod(0o755)
     return "--stack", wrapper
@@ -254,7 +255,16 @@ def test_a_fault_of_two_processes_alone_is_found(project):
     result = sweep(project, "jax", *flags)
     assert [(f["symptom"], f["features"]) for f in result.findings] == [
         ("differs", ["jax.numpy.cumprod", "two processes"])
-    ]
+    ], result.stdout
+
+    # The finding is lost if the two processes write their error in pieces, which can mix.
+    broken = {"SABOTAGED": "jax", "PYTHONPATH": str(SABOTAGE), "PYTHONUNBUFFERED": "1"}
+    reader, writer = socket.socketpair(type=socket.SOCK_SEQPACKET)  # it keeps each write apart
+    script = [python_of("jax"), result.out / result.findings[0]["script"]]
+    with reader, subprocess.Popen(script, env=broken, stderr=writer):
+        writer.close()
+        writes = list(iter(lambda: reader.recv(65536), b""))
+    assert any(b"AssertionError: several devices differ from one" in one for one in writes)
 
 
 @slow
