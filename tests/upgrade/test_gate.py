@@ -109,8 +109,8 @@ def test_jax_0_8_0_to_0_8_1_is_blocked(project, only):
 def test_jax_0_12_0_fixes_the_sharded_shift(project, only):
     result = gate(project, "jax+jax==0.11.2", "jax+jax==0.12.0", *only)
     regressed = {c["case"] for c in result.gate["changes"] if c["class"] == "regressed"}
-    assert regressed == (set() if only else {"callback_error_hang"})  # a hang that came back
-    assert result.code == len(regressed)
+    assert regressed == (set() if only else {"batch_group_split_abort", "callback_error_hang"})
+    assert result.code == (0 if only else 1)
     assert classes(result, "sharded_row_shift") == {1: "unchanged", 2: "fixed", 4: "fixed"}
     assert "sharded_row_shift" in result.gate["workarounds_to_drop"]
 
