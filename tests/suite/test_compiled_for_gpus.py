@@ -19,6 +19,7 @@ from samples import GUARD, ROOT
 pytestmark = [pytest.mark.stacks, pytest.mark.slow]
 
 STACK = Catalog().stack_folder("current", "").resolve("linux-64", "gpu")
+ABORTING = "bitwise_reduce_unsupported"  # its repro does not survive the GPU's compiler
 CASES = [
     case
     for case in Catalog().cases()
@@ -46,10 +47,14 @@ def compilations(result, cell):
     return [json.loads(line) for line in re.findall(r"\[compiled for GPUs\] (.*)", log)]
 
 
+def run(project, python, name, *flags):
+    flags += ("--stack", python, "--devices", "2,4", "--fresh")
+    return project.run(name, *flags, cases=ROOT / "cases")
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_a_case_compiles_for_gpus(project, python, case):
-    flags = ("--stack", python, "--devices", "2,4", "--fresh")
-    result = project.run(case.name, *flags, cases=ROOT / "cases")
+    result = run(project, python, case.name, *["--variant=fixed"] * (case.name == ABORTING))
     assert result.code == 0, result.stdout
     compiled = 0
     for cell in result.record["cells"]:
@@ -66,6 +71,15 @@ def test_a_case_compiles_for_gpus(project, python, case):
             assert [one["error"] for one in own if one["error"]] == [], cell["id"]
     if not compiled:
         pytest.skip("it has no program for several devices without a callback or a LAPACK call")
+
+
+def test_a_reducer_that_the_cpus_compiler_refuses_aborts_the_gpus(project, python):
+    result = run(project, python, ABORTING, "--variant=repro")
+    for devices in (2, 4):
+        cell = result.cell("repro", devices)
+        log = (result.out / cell["log"]).read_text()
+        assert cell["outcome"]["signal"] == "SIGABRT"
+        assert re.search(r"Check failed: reduction_kind.has_value.*xla::gpu::", log, re.S)
 
 
 def test_a_program_that_no_gpu_can_compile_is_seen(project, python):
