@@ -62,6 +62,54 @@ def test_hosts_that_each_shuffle_all_the_data_are_a_caveat(project):
     assert (result.code, causes(result, "caveats")) == (0, ["same-rows"]), result.stdout
 
 
+WHOLE_BATCHES = ("range(ROWS, len(inputs), BATCH)", "range(ROWS, len(inputs) - BATCH + 1, BATCH)")
+REST_ON_THE_HOST = """    rest = slice(len(inputs) - (len(inputs) - ROWS) % BATCH, None)
+    each, logits = losses(jax.tree.map(lambda w: w[0], weights), inputs[rest], labels[rest])
+    totals += np.array([each.sum(), (logits.argmax(1) == labels[rest]).sum(), len(each)])
+    loss, accuracy ="""
+TF_WHOLE_BATCHES = ("data.skip(ROWS).batch(BATCH)", "data.skip(ROWS).batch(BATCH, True)")
+TF_SUM_OF_NONE = ("test(batch) for batch in test_data", "map(test, test_data), tf.zeros(2)")
+TF_REST_ON_THE_HOST = """    rest = x[len(x) - 40 % BATCH :]
+    total += np.abs(model(rest) - np.sin(rest[:, :2])).sum()
+    count += 2 * len(rest)
+    print(f"test error"""
+
+
+@slow
+@pytest.mark.parametrize(
+    ("program", "changes"),
+    [
+        ("pmap_job", [WHOLE_BATCHES, ("    loss, accuracy =", REST_ON_THE_HOST)]),
+        ("tf_job", [TF_WHOLE_BATCHES, ('    print(f"test error', TF_REST_ON_THE_HOST)]),
+    ],
+    ids=["jax", "tensorflow"],
+)
+def test_a_last_batch_that_is_scored_on_the_host_is_not_dropped(project, program, changes):
+    result = check_job(project, program, changes)
+    assert (result.code, "but a result counts" in result.stdout) == (0, True), result.stdout
+
+
+@slow
+def test_a_norm_of_the_variables_that_agrees_excuses_no_dropped_rows(project):
+    norm = ("test error {total / count:.4f}", "norm {np.linalg.norm(model.weights[0]):.6f}")
+    result = check_job(project, "tf_job", [TF_WHOLE_BATCHES, norm])
+    assert causes(result) == ["dropped-rows"], result.stdout
+
+
+@slow
+@pytest.mark.parametrize(
+    ("program", "changes", "cause"),
+    [
+        ("pmap_job", [WHOLE_BATCHES, ("ROWS + 37", "ROWS + 13")], "reporting"),
+        ("tf_job", [TF_WHOLE_BATCHES, ("ROWS + 40", "ROWS + 12"), TF_SUM_OF_NONE], "dropped-rows"),
+    ],
+    ids=["jax", "tensorflow"],
+)
+def test_an_evaluation_that_gets_no_batch_is_found(project, program, changes, cause):
+    result = check_job(project, program, changes)
+    assert causes(result) == [cause], result.stdout
+
+
 IN_EVERY_RUN = {"jax_hosts, one host has a batch more", "pmap_job, the padding is scored"}
 
 

@@ -17,6 +17,7 @@ from replicheck_probe._check.script.user_code import is_library
 from replicheck_probe._hooks.patching import patch, patch_builtin, patch_native_class
 
 REPEAT, SCRAMBLED, RESUMED = "repeat", "scrambled", "resumed"
+SCRAMBLED_TRAINING, SCRAMBLED_EVALUATION = "scrambled-training", "scrambled-evaluation"
 SCRAMBLED_WITHOUT_STEPS = "scrambled-values"  # it ruins gradients and compiled functions' results
 BARE = "bare"  # no driver is installed
 

@@ -87,6 +87,9 @@ class RealStep(abc.ABC, Generic[Arguments]):
         """Skips the first call with these shapes, which it may run to learn what `skip` needs."""
         return self.skip(arguments)
 
+    def restore_weights(self) -> None:
+        """Undoes the last `with_weights`, if that has changed them in place."""
+
     def learning_rates(self, arguments: Arguments) -> List[float]:
         return []
 
@@ -114,6 +117,8 @@ class RealStep(abc.ABC, Generic[Arguments]):
             with own_code("reading a step"):
                 weights = is_real or (function.trains and is_read)
                 sketch = self._sketch(arguments, result) if weights else []
+                if job.control == controls.SCRAMBLED_EVALUATION and not function.trains:
+                    self.restore_weights()
                 own = self.first_device(result) if is_real or not function.trains else {}
                 if function.trains or batch.size:
                     job.add_call(RealCall(self._number, *batch, rates, sketch, own))
@@ -133,8 +138,10 @@ class RealStep(abc.ABC, Generic[Arguments]):
         if control == controls.REPEAT and self._count == 1:
             noise = self.function.least_noise
             return self.with_weights(arguments, lambda weight: controls.shifted(weight, noise))
-        is_kept = self.job.skips and self.function.trains and self._count > _SCRAMBLED_SKIPS
-        if control == controls.SCRAMBLED and not is_kept:
+        trains = self.function.trains
+        is_kept = self.job.skips and trains and self._count > _SCRAMBLED_SKIPS
+        of_its_kind = controls.SCRAMBLED_TRAINING if trains else controls.SCRAMBLED_EVALUATION
+        if control in (controls.SCRAMBLED, of_its_kind) and not is_kept:
             return self.with_weights(arguments, controls.scrambled)
         return arguments
 

@@ -16,6 +16,7 @@ class VariableStep(RealStep[Arguments]):
         super().__init__(job, name, source)
         self._counters: List[Tuple[Any, int]] = []  # each with what one step adds to it
         self._constant: Any = None
+        self._replaced: List[Tuple[Any, Any]] = []  # each variable with the value that it had
 
     @abc.abstractmethod
     def trainable(self) -> Dict[str, Any]:
@@ -41,9 +42,14 @@ class VariableStep(RealStep[Arguments]):
 
     def with_weights(self, arguments: Arguments, change: Callable[[Any], Any]) -> Arguments:
         variables = list(self.trainable().values())
-        for variable, value in zip(variables, self.read(variables)):
+        self._replaced = list(zip(variables, map(np.array, self.read(variables))))
+        for variable, value in self._replaced:
             self.assign(variable, np.asarray(change(value)))
         return arguments
+
+    def restore_weights(self) -> None:
+        for variable, value in self._replaced:
+            self.assign(variable, value)
 
     def try_out(self, arguments: Arguments) -> Any:
         """Makes the call, and undoes all that it did but to the counters."""

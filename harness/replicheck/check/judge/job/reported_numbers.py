@@ -1,7 +1,8 @@
 """Finds the numbers in what a job reported, and names each so that two runs can be paired."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -47,9 +48,39 @@ class Reported:
     def is_whole(self) -> bool:
         return not re.search(r"[.e]", self.text, re.I)
 
+    @property
+    def size(self) -> float:
+        return max((abs(value) for value in self.values if math.isfinite(value)), default=0.0)
 
-def numbers_of(run: Timeline) -> dict[Slot, list[Reported]]:
-    found: dict[Slot, list[Reported]] = {}
+    def is_like(self, other: "Reported") -> bool:
+        """Whether it has as many numbers, or one number for each device, as `pmap` returns it."""
+        first, second = self.values, other.values
+        return len(first) == len(second) or len(set(first)) == len(set(second)) == 1
+
+    def apart(self, other: "Reported") -> float:
+        """The largest distance of their numbers. What is not finite equals only its like."""
+        if not self.is_like(other):
+            return math.inf
+        pairs = zip(self.values, other.values, strict=False)
+        apart = (0.0 if str(a) == str(b) else abs(a - b) for a, b in pairs)
+        return max(math.inf if math.isnan(size) else size for size in apart)
+
+    def rounding(self, other: "Reported") -> float:
+        """The distance that rounding to their last digits explains."""
+        return 1.01 * min(self.last_digit, other.last_digit)
+
+
+Numbers = dict[Slot, list[Reported]]
+
+
+def moves(plain: Sequence[Reported], control: Sequence[Reported]) -> bool:
+    """Whether a slot has another number in a control."""
+    pairs = zip(control, plain, strict=False)
+    return any(a.apart(b) > max(a.rounding(b) / 2, 1e-6 * b.size) for a, b in pairs)
+
+
+def numbers_of(run: Timeline) -> Numbers:
+    found: Numbers = {}
     ignored = run.cell.workload.ignored
     globs = [form for glob in ignored for form in (glob, f"*/{glob}")]
     for timed in run.reports:

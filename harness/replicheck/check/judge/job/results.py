@@ -6,16 +6,16 @@ moves when the weights are ruined. So a time or a count of devices never raises 
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from replicheck.check.judge.calls.findings import figure
-from replicheck.check.judge.job import evaluation
+from replicheck.check.judge.job import evaluation, unseen_rows
 from replicheck.check.judge.job.evaluation import RowChanges
 from replicheck.check.judge.job.pair import JobConclusions, Pair, Place
-from replicheck.check.judge.job.reported_numbers import Reported, Slot, numbers_of
+from replicheck.check.judge.job.reported_numbers import Numbers, Reported, Slot, moves, numbers_of
 from replicheck.check.judge.job.timeline import RunKey, TimedReport, Timeline, TrainingStep
 from replicheck.check.judge.job.weights import Trail
 from replicheck.judge.arrays import Array, distance, is_device_count, norm
@@ -23,14 +23,13 @@ from replicheck.judge.difference_text import listed
 from replicheck.model.finding import Cause, Finding
 
 _RTOL = 1e-3
-_RTOL_WITH_EXTRA_ROWS = 1e-4
+_RTOL_WITH_OTHER_ROWS = 1e-4
 _PER_WEIGHT_ERROR = 30  # a result may be off by so many times the weights' own relative error
 _NEGLIGIBLE = 1e-6  # of the largest value that the line has had
 _SKIPPED_LOSS = 1e-6  # the most to which the nearly zero results of skipped steps add up
 _MARGIN = 10  # over what a number moves between two runs on the same devices
 _CANDIDATES = 50  # looking at a report's rows is slow, so only some of a slot's are judged
-
-Numbers = dict[Slot, list[Reported]]
+_NO_BATCH = "check that the evaluation gets a batch: its data may be smaller than the global one"
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,11 @@ class _Difference:
     own: Reported
     other: Reported
     rows: RowChanges
+    is_of_no_rows: bool = False
 
     @property
     def size(self) -> float:
-        return _apart(self.own, self.other)
+        return self.own.apart(self.other)
 
     @property
     def ratio(self) -> float | None:
@@ -94,11 +94,11 @@ class Results:
         found = {}
         for slot in (slot for slot in self._own if slot in self._other):
             own, other = self._own[slot], self._other[slot]
-            floor = max(_NEGLIGIBLE * max(map(_size, other)), _SKIPPED_LOSS * self.pair.skips)
+            floor = max(_NEGLIGIBLE * max(r.size for r in other), _SKIPPED_LOSS * self.pair.skips)
             found[slot] = [
                 number
                 for number, (a, b) in enumerate(zip(own, other, strict=False))
-                if _apart(a, b) > max(_digits(a, b), floor, self._least * _size(b))
+                if a.apart(b) > max(a.rounding(b), floor, self._least * b.size)
             ]
         return found
 
@@ -118,7 +118,7 @@ class Results:
     @property
     def _least(self) -> float:
         own = self.pair.several.cell.workload.rtol
-        return own or max(_RTOL_WITH_EXTRA_ROWS, 10 * self.pair.least_noise)
+        return own or max(_RTOL_WITH_OTHER_ROWS, 10 * self.pair.least_noise)
 
     @cached_property
     def _verdicts(self) -> dict[Slot, list[_Difference | bool | None]]:
@@ -130,9 +130,7 @@ class Results:
     def _candidates(self, slot: Slot) -> list[int]:
         """The first reports that are not the same, and those that are furthest apart."""
         own, other, unequal = self._own[slot], self._other[slot], self._unequal[slot]
-        closest_first = sorted(
-            unequal, key=lambda n: _apart(own[n], other[n]) / (_size(other[n]) or 1)
-        )
+        closest_first = sorted(unequal, key=lambda n: own[n].apart(other[n]) / (other[n].size or 1))
         return sorted({*unequal[:_CANDIDATES], *closest_first[-_CANDIDATES:]})
 
     @property
@@ -146,12 +144,17 @@ class Results:
         """Those that differ where they may."""
         return [slot for slot in self.slots if None in self._verdicts[slot]]
 
+    @property
+    def unmatched_slots(self) -> list[Slot]:
+        """Those with fractions that a run on several devices ended without."""
+        others = self._other.items() if self.pair.several.came_to_its_end else ()
+        return [slot for slot, other in others if not (slot in self._own or other[0].is_whole)]
+
     def _judged(self, slot: Slot, number: int) -> _Difference | bool | None:
         """Returns True if the two are close enough, and None if they need not be."""
         pair, own, other = self.pair, self._own[slot][number], self._other[slot][number]
         error = self._weight_error(own.at, other.at)
-        is_alike = len(own.values) == len(other.values) or _is_per_device(own, other)
-        if error is None or not is_alike:
+        if error is None or not own.is_like(other):
             return None
         calls = pair.several.evaluated_before(own.at)
         rows = evaluation.changes(calls, pair.fewer.evaluated_before(other.at))
@@ -162,9 +165,11 @@ class Results:
         is_unlike = rows.are_others or any(call.function.varies_by_shard for call in calls)
         is_unlike |= own.at.report.follows_own_draws
         if (is_unlike or has_unknown_rows) and not self._is_factor(found):
-            return None
-        rtol = self._least if rows.extra or pair.several.cell.workload.rtol else _RTOL
-        is_close = found.size <= max(rtol, self._least, _PER_WEIGHT_ERROR * error) * _size(other)
+            is_empty = not calls and unseen_rows.are_none(pair, slot, self._own[slot], other)
+            return replace(found, is_of_no_rows=True) if is_empty else None
+        is_strict = rows.extra or rows.dropped or pair.several.cell.workload.rtol
+        rtol = self._least if is_strict else _RTOL
+        is_close = found.size <= max(rtol, self._least, _PER_WEIGHT_ERROR * error) * other.size
         return is_close or found
 
     def _weight_error(self, own: TimedReport, other: TimedReport) -> float | None:
@@ -216,14 +221,13 @@ class Results:
         """A line that a ruined model never comes to, such as a new best score, moves too."""
         if slot not in self._scrambled:
             return not self._other[slot][0].is_whole
-        pairs = zip(self._scrambled[slot], self._other[slot], strict=False)
-        return any(_apart(a, b) > max(_digits(a, b) / 2, 1e-6 * _size(b)) for a, b in pairs)
+        return moves(self._other[slot], self._scrambled[slot])
 
     def _is_factor(self, difference: _Difference) -> bool:
         """Whether it is off by the number of devices, in too many digits for chance."""
         ratio, devices = difference.ratio or 0, self.pair.several.devices / self.pair.fewer.devices
         slack = (
-            2 * devices * _digits(difference.own, difference.other) / (_size(difference.other) or 1)
+            2 * devices * difference.own.rounding(difference.other) / (difference.other.size or 1)
         )
         is_exact = any(
             abs(r / devices - 1) <= max(slack, 1e-5) for r in (ratio, ratio and 1 / ratio)
@@ -272,12 +276,15 @@ class Results:
             "path": difference.own.label or None,
             "ratio": figure(difference.ratio),
         }
-        more["error"] = figure(difference.size / (_size(difference.other) or math.nan))
+        more["error"] = figure(difference.size / (difference.other.size or math.nan))
         if function := calls[-1].function if calls else self.pair.several.first_function:
             places.append(("call", function.call_source))
         if is_first_device:
             text += "; that is one device's own value"
             return self.pair.finding("result", "first-device", text, *places, **more)
+        if difference.is_of_no_rows:
+            text += f"; on {self.pair.several.devices} devices, it does not follow the weights"
+            return self.pair.finding("result", "reporting", text, *places, remedy=_NO_BATCH, **more)
         if difference.rows.extra and function and not self._is_factor(difference):
             text = f"{function.title} scores {difference.rows.extra}, so {text}"
             places, more["phase"] = evaluation.places_of(function), "evaluation"
@@ -297,19 +304,25 @@ def sum_up(compared: Sequence[Results], concluded: JobConclusions) -> None:
     agreeing = [slot for results in compared for slot, agrees in results.slots.items() if agrees]
     if lines := _lines(agreeing):
         concluded.agree("reported results", f"the numbers reported at {listed(lines)}")
-    if lines := _lines(
-        [s for results in compared for s in results.open_slots if s not in agreeing]
-    ):
-        line = f"the results at {listed(lines)}, which follow steps on other rows or weights"
-        concluded.open["reported results"] = line
+    matched = {slot.where for results in compared for slot in results.slots}
+    left_out = {
+        "which follow steps on other rows or weights": [
+            s for results in compared for s in results.open_slots if s not in agreeing
+        ],
+        f"which have this form only {compared[0].pair.there}": [
+            s for results in compared for s in results.unmatched_slots if s.where not in matched
+        ],
+    }
+    if parts := [f"at {listed(_lines(slots))}, {why}" for why, slots in left_out.items() if slots]:
+        concluded.open["reported results"] = f"the results {', and '.join(parts)}"
 
 
 def _repeats(difference: _Difference, first: Numbers, again: Numbers) -> bool:
     """Looks at the next reports too, since a number that is only rounding may stay by chance."""
     start, slot = difference.number, difference.slot
     pairs = list(zip(first[slot], again[slot], strict=False))[start : start + 5]
-    moves = [_apart(*pair) for pair in pairs]
-    moved = max(moves[0], float(np.median(moves)))
+    apart = [a.apart(b) for a, b in pairs]
+    moved = max(apart[0], float(np.median(apart)))
     return moved == 0 or moved * _MARGIN < difference.size
 
 
@@ -323,30 +336,6 @@ def _weights_at(run: Timeline, steps: int) -> Array:
     """The last weights that were read by then."""
     read = (step.weights for step in reversed(run.training[:steps]) if step.weights.size)
     return next(read, np.array(run.first_function.start if run.first_function else ()))
-
-
-def _is_per_device(own: Reported, other: Reported) -> bool:
-    """Whether it is the other's number once for each device, as a result of `pmap` is."""
-    return len(set(own.values)) == len(set(other.values)) == 1
-
-
-def _apart(own: Reported, other: Reported) -> float:
-    """The largest distance of their numbers. What is not finite equals only its like."""
-    first, second = own.values, other.values
-    if len(first) != len(second) and not _is_per_device(own, other):
-        return math.inf
-    pairs = zip(first, second, strict=False)
-    apart = (0.0 if str(a) == str(b) else abs(a - b) for a, b in pairs)
-    return max(math.inf if math.isnan(size) else size for size in apart)
-
-
-def _size(reported: Reported) -> float:
-    return max((abs(value) for value in reported.values if math.isfinite(value)), default=0.0)
-
-
-def _digits(own: Reported, other: Reported) -> float:
-    """The distance that rounding to their last digits explains."""
-    return 1.01 * min(own.last_digit, other.last_digit)
 
 
 def _lines(slots: Sequence[Slot]) -> list[str]:

@@ -15,7 +15,15 @@ from replicheck.model.trace import Process, RealCall, RealFunction, Report
 
 # The probe's job/real_step.py says what the modes are, and its job/controls.py the controls.
 JobMode = Literal["real", "skipping"]
-JobControl = Literal["repeat", "scrambled", "scrambled-values", "resumed", "bare"]
+JobControl = Literal[
+    "repeat",
+    "scrambled",
+    "scrambled-training",
+    "scrambled-evaluation",
+    "scrambled-values",
+    "resumed",
+    "bare",
+]
 
 BLANK = 0  # the hash of a row whose numbers are all the same
 
