@@ -1,6 +1,7 @@
 """The real engine and the real judge compare a whole job, in a framework of plain NumPy."""
 
 import base64
+import itertools
 import pickle
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -137,6 +138,16 @@ FAULTS = [
     ("reporting", replace(RANDOM, score=lambda host, score: score + 0.01 * host.devices)),
     ("reporting", Job(loss=lambda host, losses: losses.sum())),
     ("unknown", Job(between=lambda host, w, epoch: w * np.float32(0.99**host.devices))),
+    ("unknown", replace(GROWING, between=lambda host, w, epoch: w * (np.nan if host.devices > 1 and not host.skips else 1))),
+    ("unknown", replace(RANDOM, between=lambda host, w, epoch: w * (np.nan if host.devices > 1 else 1))),
+    ("reporting", replace(GROWING, loss=lambda host, losses: np.nan if host.devices > 1 else losses.mean())),
+    ("reporting", replace(GROWING, held_out=lambda host: ROWS + np.arange(4 * host.devices), score=lambda host, score: np.inf if host.devices > 1 else score)),
+    ("schedule", Job(rate=lambda host, step, size: 0.1 * (1 // host.devices))),
+    ("schedule", replace(GROWING, rate=lambda host, step, size: 0.1 * (1 // host.devices))),
+    ("schedule", replace(RANDOM, rate=lambda host, step, size: np.nan if host.devices * step > 20 else 0.1)),
+    ("schedule", replace(ENDLESS, rate=lambda host, step, size: np.nan if host.devices > 1 and step > 250 else 0.1)),
+    ("dropped-rows", replace(GROWING, epochs=ENDLESS.epochs, rows=lambda host, start, size: (start + np.arange(size)) % (ROWS // host.devices))),
+    ("dropped-rows", replace(GROWING, epochs=lambda host: 10**6, rows=lambda host, start, size: (start + np.arange(size)) % (ROWS // host.devices))),
     ("raises", Job(between=fails_late)),
     ("checkpoint", replace(SAVING, save=lambda host, w, step, size: (np.stack([w] * host.devices), step * size), load=with_device_axis)),
     ("checkpoint", replace(SAVING, load=lambda host, saved, size: (saved[0] / host.devices, saved[1] // size))),
@@ -183,6 +194,8 @@ CORRECT = {
     "another order": Job(rows=lambda host, start, size: np.random.default_rng(host.devices).permutation(ROWS)[start : start + size]),
     "more held-out rows on more devices": replace(GROWING, held_out=lambda host: ROWS + np.arange(4 * host.devices)),
     "other held-out rows, nearly as many": replace(GROWING, held_out=lambda host: 8 * host.devices + np.arange(16 - host.devices // 2)),
+    "endless, with a batch that grows": replace(GROWING, epochs=lambda host: 10**6, rate=lambda host, step, size: 0.1),
+    "weights that are not finite on any devices": replace(GROWING, between=lambda host, w, epoch: w * np.nan),
     "an assertion that skipping trips": replace(GROWING, score=wants_a_trained_model),
 }  # fmt: skip
 
@@ -474,9 +487,12 @@ def test_a_job_that_does_not_load_its_files_is_said_not_to_resume(tmp_path):
     [
         (Job(loss=lambda host, losses: losses[0]), "first-device"),
         (Job(rate=lambda host, step, size: 0.02 * host.devices), "schedule"),
+        (Job(rate=lambda host, step, size: 0.1 / host.devices), "schedule"),
+        (replace(GROWING, rate=lambda host, step, size: 0.1 / host.devices), "schedule"),
+        (replace(GROWING, rate=lambda host, step, size: 0.01 * host.devices**2), "schedule"),
         (replace(GROWING, epochs=lambda host: host.devices, rate=lambda host, step, size: 0.1 * 0.8**step), "schedule"),
     ],
-    ids=["the first device's loss", "a larger rate for the same batch", "a job that is counted in steps"],
+    ids=["the first device's loss", "a larger rate for the same batch", "a smaller one", "a smaller rate for a larger batch", "a rate that is scaled twice", "a job that is counted in steps"],
 )  # fmt: skip
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_difference_that_may_be_meant_is_a_caveat(tmp_path, job, cause, strict):
@@ -484,6 +500,38 @@ def test_a_difference_that_may_be_meant_is_a_caveat(tmp_path, job, cause, strict
     listed = judgement.result.findings if strict else judgement.result.caveats
     assert [finding.cause for finding in listed] == [cause], judgement
     assert judgement.verdict == ("broken" if strict else "passed")
+
+
+def test_a_rate_that_the_step_makes_up_for_is_no_caveat(tmp_path):
+    def job(host):
+        def summing_step(call):
+            return mean_step(replace(call, rate=call.rate * host.devices))
+
+        w = PLAIN.weights(host)
+        for rows in np.arange(ROWS).reshape(6, -1):
+            w, _ = host.call(summing_step, Call(w, (DATA[rows], LABELS[rows]), 0.1 / host.devices))
+
+    judgement, _ = check_job(job, tmp_path, strict=True)
+    assert (judgement.verdict, "trained weights" in judgement.result.compared) == ("passed", True)
+
+
+def test_weights_that_are_lost_where_one_device_has_not_come_are_no_pass(tmp_path):
+    def late(host, w, epoch):
+        return w * (np.nan if epoch == 12 else 1)
+
+    judgement, _ = check_job(replace(GROWING, epochs=ENDLESS.epochs, between=late), tmp_path)
+    assert judgement.verdict == "error" and "did not get that far" in judgement.reason
+
+
+def test_a_time_that_is_not_finite_on_several_devices_is_no_result(tmp_path):
+    looks = itertools.count(1)
+
+    def line(host, step, size):
+        seconds = np.nan if host.devices > 1 else 1 + next(looks) / 100 + 60 * host.is_repeat
+        return f"a step takes {seconds:.3f}"
+
+    judgement, _ = check_job(reporting(line), tmp_path)
+    assert judgement.verdict == "passed", judgement
 
 
 def test_a_fault_in_the_batch_needs_no_control(tmp_path):

@@ -93,7 +93,7 @@ def test_data_that_is_smaller_than_the_global_batch_is_found(tmp_path, size, lin
     assert cause == "dropped-rows" and "never gets 21 of the 21 rows" in text
 
 
-@pytest.mark.parametrize("empty", ["0.000", "1.000", "nan"])
+@pytest.mark.parametrize("empty", ["0.000", "1.000"])
 def test_a_result_of_no_rows_is_found_where_no_call_shows_it(tmp_path, empty):
     def line(w, total, count):
         return error(w, total, count) if count else f"test error {empty}"

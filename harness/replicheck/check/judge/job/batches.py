@@ -134,7 +134,7 @@ def _examples_until_a_repeat(steps: list[TrainingStep]) -> int:
 
 
 def _smaller_epochs(pair: Pair) -> Finding | None:
-    counts = pair.growth == 1 and (_with_fewer_steps(pair) or _with_more_epochs(pair))
+    counts = _with_fewer_steps(pair) or _with_more_epochs(pair)
     if not counts:
         return None
     text = f"an epoch has {counts[0]} rows, and {counts[1]} {pair.there}"
@@ -145,7 +145,7 @@ def _smaller_epochs(pair: Pair) -> Finding | None:
 def _with_fewer_steps(pair: Pair) -> tuple[int, int] | None:
     """Counts each run's rows if both go through theirs equally often, and one in fewer steps."""
     steps = pair.totals(lambda run: len(run.training))
-    if not steps or steps[0] >= steps[1]:
+    if not steps or steps[0] >= steps[1] or pair.growth != 1:
         return None
     runs = (pair.several, pair.fewer)
     own, expected = (len(_distinct(run.training)) for run in runs)
@@ -156,7 +156,8 @@ def _with_fewer_steps(pair: Pair) -> tuple[int, int] | None:
 def _with_more_epochs(pair: Pair) -> tuple[int, int] | None:
     """Counts each run's rows if one goes round far fewer in the same steps, as in endless data."""
     own, expected = (len(_distinct([both[side] for both in pair.steps])) for side in (0, 1))
-    if not own or sum(step.size for _, step in pair.steps) < _ENOUGH_EPOCHS * expected:
+    examples = sum(step.size for step, _ in pair.steps)
+    if not own or pair.growth < 1 or examples < _ENOUGH_EPOCHS * own:
         return None
     least = max(_LEAST_LOST * expected, pair.several.training[0].size)
     return (own, expected) if expected - own >= least else None

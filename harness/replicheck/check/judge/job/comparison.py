@@ -84,6 +84,9 @@ class JobComparison:
         if not concluded.findings:
             may_differ = self._varies or schedules.differ(real, trail.together + 1)
             weights.compare_trained(trail, may_differ, concluded)
+        if trail.has_moved and trail.together == len(real.steps):
+            # What looked like another rate is a factor that the step makes up for.
+            concluded.caveats[:] = (c for c in concluded.caveats if c.kind != "schedule")
         if not concluded.findings and trail.together == len(real.steps):
             schedules.compare_lengths(real, concluded)
 

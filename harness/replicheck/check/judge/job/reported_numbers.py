@@ -49,6 +49,10 @@ class Reported:
         return not re.search(r"[.e]", self.text, re.I)
 
     @property
+    def is_finite(self) -> bool:
+        return all(map(math.isfinite, self.values))
+
+    @property
     def size(self) -> float:
         return max((abs(value) for value in self.values if math.isfinite(value)), default=0.0)
 

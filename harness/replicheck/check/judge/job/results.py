@@ -115,6 +115,16 @@ class Results:
 
         return {slot: agrees(slot) for slot in self._unequal if not self._other[slot][0].is_whole}
 
+    @cached_property
+    def _never_finite(self) -> set[Slot]:
+        """Those that are always finite in the other run. No other weights or rows explain that."""
+        return {
+            slot
+            for slot in self._unequal
+            if not any(own.is_finite for own in self._own[slot])
+            and all(other.is_finite for other in self._other[slot])
+        }
+
     @property
     def _least(self) -> float:
         own = self.pair.several.cell.workload.rtol
@@ -153,6 +163,8 @@ class Results:
     def _judged(self, slot: Slot, number: int) -> _Difference | bool | None:
         """Returns True if the two are close enough, and None if they need not be."""
         pair, own, other = self.pair, self._own[slot][number], self._other[slot][number]
+        if slot in self._never_finite and not own.at.report.follows_own_draws:
+            return _Difference(slot, number, own, other, RowChanges())
         error = self._weight_error(own.at, other.at)
         if error is None or not own.is_like(other):
             return None
@@ -323,7 +335,8 @@ def _repeats(difference: _Difference, first: Numbers, again: Numbers) -> bool:
     pairs = list(zip(first[slot], again[slot], strict=False))[start : start + 5]
     apart = [a.apart(b) for a, b in pairs]
     moved = max(apart[0], float(np.median(apart)))
-    return moved == 0 or moved * _MARGIN < difference.size
+    size = difference.size if math.isfinite(difference.size) else first[slot][start].size
+    return moved == 0 or moved * _MARGIN < size
 
 
 def _first_device_values(steps: Sequence[TrainingStep]) -> Iterator[list[float]]:

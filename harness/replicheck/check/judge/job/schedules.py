@@ -11,10 +11,12 @@ from replicheck.check.judge.calls.findings import figure
 from replicheck.check.judge.job.pair import JobConclusions, Pair, Place
 from replicheck.check.judge.job.timeline import Timeline, TrainingStep
 from replicheck.judge.arrays import Array
+from replicheck.model.finding import Finding
 
 _SAME_RATE = 1e-3
 _NEGLIGIBLE = 1e-4  # of the highest rate, as at the end of a decay
 _NEAR_RATE = 0.05  # where the steps of the two runs do not coincide
+_SAME_FACTOR, _NEAR_FACTOR = 1.01, 1.5  # between the highest rates, likewise
 # By so much the examples of the two runs may be out of step, as each drops a last batch.
 _SLIP_IF_WHOLE, _SLIP = 0.03, 0.1
 
@@ -86,7 +88,7 @@ def _schedules(run: Timeline, steps: int | None) -> dict[tuple[int, int], _Sched
 
 def _compare_one(pair: Pair, own: _Schedule, other: _Schedule, concluded: JobConclusions) -> None:
     by_step = _first_difference(own.rates, *_at_same_steps(own, other), _SAME_RATE)
-    wrong, expected = by_step, _at_same_steps(own, other)[0]
+    wrong, (expected, high) = by_step, _at_same_steps(own, other)
     if pair.growth != 1:
         low, high = _at_same_examples(pair, own, other)
         wrong, expected = _first_difference(own.rates, low, high, _NEAR_RATE), (low + high) / 2
@@ -98,12 +100,8 @@ def _compare_one(pair: Pair, own: _Schedule, other: _Schedule, concluded: JobCon
         known = np.isfinite(expected)
         last = int(own.steps[known].max(initial=0))
         concluded.agreed["learning rates"] = f"the learning rate, up to step {last}"
-        highest = expected[known].max(initial=0)
-        factor = own.rates[known].max() / highest if highest else 1
-        if pair.growth == 1 and factor > 1.01 and not pair.skips:
-            text = f"the learning rate is {factor:.3g}x that {pair.there}, with the same batch size"
-            more = {"ratio": figure(factor), "remedy": "scale the rate only where the batch grows"}
-            concluded.caveats.append(pair.finding("schedule", "schedule", text, *places, **more))
+        if highest := high[known].max(initial=0):
+            concluded.caveats += _of_factor(pair, own.rates[known].max() / highest, places)
         return
     step, rate = int(own.steps[wrong]), own.rates[wrong]
     text = (
@@ -120,6 +118,19 @@ def _compare_one(pair: Pair, own: _Schedule, other: _Schedule, concluded: JobCon
         concluded.agreed["learning rates"] = "the learning rate at each step"
     else:
         concluded.findings.append(finding)
+
+
+def _of_factor(pair: Pair, factor: float, places: list[Place]) -> list[Finding]:
+    """Returns a caveat for a rate that is scaled further than the batch, or the other way."""
+    is_same = pair.growth == 1
+    slack = _SAME_FACTOR if is_same else _NEAR_FACTOR
+    is_usual = min(1, pair.growth) / slack <= factor <= max(1, pair.growth) * slack
+    if is_usual or (is_same and pair.skips):  # the real runs have reported that one
+        return []
+    size = "the same batch size" if is_same else f"{pair.growth:.3g}x the batch size"
+    text = f"the learning rate is {factor:.3g}x that {pair.there}, with {size}"
+    more = {"ratio": figure(factor), "remedy": "scale the rate only as far as the batch grows"}
+    return [pair.finding("schedule", "schedule", text, *places, **more)]
 
 
 def _at_same_steps(own: _Schedule, other: _Schedule) -> tuple[Array, Array]:
@@ -146,15 +157,15 @@ def _at_same_examples(pair: Pair, own: _Schedule, other: _Schedule) -> tuple[Arr
 
 
 def _first_difference(rates: Array, low: Array, high: Array, rtol: float) -> int | None:
-    """The first place at which no one factor keeps all rates so far between the two limits."""
-    floors = [_NEGLIGIBLE * np.nanmax(np.append(side, 0.0)) for side in (rates, high)]
+    """The first place at which no one factor above 0 keeps all rates so far within the limits."""
+    floors = [_NEGLIGIBLE * side[np.isfinite(side)].max(initial=0) for side in (rates, high)]
     least, most = 0.0, np.inf
     for place, (rate, lowest, highest) in enumerate(zip(rates, low, high, strict=True)):
-        if np.isfinite(rate) and np.isfinite(highest):
+        if np.isfinite(highest):
             upper, lower = highest * (1 + rtol) + floors[1], lowest * (1 - rtol) - floors[1]
             least = max(least, (rate - floors[0]) / upper if upper else np.inf if rate else 0.0)
             most = min(most, (rate + floors[0]) / lower if lower > 0 else np.inf)
-            if least > most or least == np.inf:
+            if least > most or least == np.inf or not (most and np.isfinite(rate)):
                 return place
     return None
 

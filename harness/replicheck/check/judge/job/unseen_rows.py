@@ -17,7 +17,7 @@ Place = tuple[Slot, int]  # with the number of the line's report
 def are_none(pair: Pair, slot: Slot, own: Sequence[Reported], other: Reported) -> bool:
     """Whether a number stays as it is when the weights are ruined, as a mean of no rows does.
 
-    That takes a run, which is made only for a number such as 0, 1 or NaN in place of a fraction.
+    That takes a run, which is made only for a number such as 0 or 1 in place of a fraction.
     """
     if _has_fraction(own) or not _has_fraction([other]) or own[0].at.report.follows_own_draws:
         return False

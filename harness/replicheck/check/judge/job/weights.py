@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from replicheck.check.judge.job.pair import JobConclusions, Pair, Place, counted
-from replicheck.judge.arrays import Array, distance, norm
+from replicheck.check.judge.job.timeline import Timeline
+from replicheck.judge.arrays import Array, distance, finite, norm
 from replicheck.judge.difference_text import listed
 from replicheck.model.finding import Finding
 from replicheck.model.trace import RealFunction
@@ -118,7 +119,8 @@ def starts_alike(pair: Pair) -> bool:
 def compare_trained(trail: Trail, may_differ: bool, concluded: JobConclusions) -> None:
     """`may_differ` says that the job's learning rate or its random numbers are not the same."""
     pair = trail.pair
-    if finding := _drift(pair) or (None if may_differ else _parting(trail)):
+    finding = _drift(pair) or (None if may_differ else _parting(trail))
+    if finding := finding or _not_finite(pair, concluded):
         concluded.findings.append(finding)
     elif trail.has_moved:
         concluded.agree(
@@ -133,6 +135,8 @@ def compare_trained(trail: Trail, may_differ: bool, concluded: JobConclusions) -
 
 def _why_apart(trail: Trail, may_differ: bool) -> str:
     pair = trail.pair
+    if _first_not_finite(pair.fewer) in range(trail.together + 1):
+        return f"they are not finite {pair.there}"
     if pair.growth != 1:
         return "the batch size depends on the devices"
     if trail.together == pair.same_batches < len(pair.steps):
@@ -173,6 +177,35 @@ def _parting(trail: Trail) -> Finding | None:
     )
     places: list[Place] = [("function", function.step_source), ("call", function.call_source)]
     return pair.finding("trained-weights", "unknown", text, *places, step=first)
+
+
+def _not_finite(pair: Pair, concluded: JobConclusions) -> Finding | None:
+    """Other batches, rates or random numbers excuse other weights, but not NaN."""
+
+    def alone(runs: Pair) -> int | None:
+        return _first_not_finite(runs.several) if _first_not_finite(runs.fewer) is None else None
+
+    if (step := alone(pair)) is None or alone(pair.control("repeat")) is None:
+        return None
+    steps, fewer = pair.several.training[: step + 1], pair.fewer
+    function = steps[-1].function
+    text = f"{function.title}: from training step {step}, the weights are not finite"
+    is_as_far = len(fewer.training) > step and fewer.examples >= sum(s.size for s in steps)
+    if not (is_as_far or fewer.is_whole):
+        concluded.inconclusive.append(
+            f"{text}, and {pair.there} the job did not get that far; raise --deadline"
+        )
+        return None
+    places: list[Place] = [("function", function.step_source), ("call", function.call_source)]
+    text += f", unlike those {pair.there}"
+    if not finite(np.array(steps[-1].parts[0].rates)):
+        text, places[0] = f"{text}; nor is the learning rate", ("choice", function.rate_source)
+        return pair.finding("schedule", "schedule", text, *places, step=step)
+    return pair.finding("trained-weights", "unknown", text, *places, step=step)
+
+
+def _first_not_finite(run: Timeline) -> int | None:
+    return next((n for n, step in enumerate(run.training) if not finite(step.weights)), None)
 
 
 def _between_processes(pair: Pair) -> Finding | None:
