@@ -28,6 +28,7 @@ def on_jax(project, source, *flags, devices="2"):
     return check(project, source, "--stack", "jax", *flags, devices=devices)
 
 
+@slow
 def test_an_endless_unseeded_jax_loop_agrees(project):
     result = on_jax(project, loop("pmap_sgd"), devices="2,4")
     assert (result.code, "update() at job.py:42: updates, logs, on 5" in agreed(result)) == (
