@@ -67,6 +67,7 @@ REST_ON_THE_HOST = """    rest = slice(len(inputs) - (len(inputs) - ROWS) % BATC
     each, logits = losses(jax.tree.map(lambda w: w[0], weights), inputs[rest], labels[rest])
     totals += np.array([each.sum(), (logits.argmax(1) == labels[rest]).sum(), len(each)])
     loss, accuracy ="""
+ONE_COPY = "        return jax.tree.map(lambda w: w[None], weights), seen // BATCH\n"
 TF_WHOLE_BATCHES = ("data.skip(ROWS).batch(BATCH)", "data.skip(ROWS).batch(BATCH, True)")
 TF_SUM_OF_NONE = ("test(batch) for batch in test_data", "map(test, test_data), tf.zeros(2)")
 TF_REST_ON_THE_HOST = """    rest = x[len(x) - 40 % BATCH :]
@@ -110,7 +111,27 @@ def test_an_evaluation_that_gets_no_batch_is_found(project, program, changes, ca
     assert causes(result) == [cause], result.stdout
 
 
-IN_EVERY_RUN = {"jax_hosts, one host has a batch more", "pmap_job, the padding is scored"}
+@slow
+@pytest.mark.parametrize(
+    ("program", "old", "new", "words"),
+    [
+        ("pmap_job", "np.asarray(w)[0], weights", "np.asarray(w).sum(0), weights", "never had"),
+        (
+            "pmap_job",
+            "pickle.load(file)\n",
+            f"pickle.load(file)\n{ONE_COPY}",
+            "restored from its own",
+        ),
+        ("tf_job", "checkpoint.restore(", "N > 1 or checkpoint.restore(", "does not load"),
+    ],
+    ids=["it saves a sum", "it adds one device axis", "it loads on one device only"],
+)
+def test_a_job_that_resumes_on_one_device_only_is_found(project, program, old, new, words):
+    result = check_job(project, program, [(old, new)])
+    assert (causes(result), words in result.stdout) == (["checkpoint"], True), result.stdout
+
+
+IN_EVERY_RUN = {"jax_hosts, one host has a batch more"}
 
 
 @pytest.mark.parametrize(

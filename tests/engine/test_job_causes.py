@@ -151,6 +151,12 @@ FAULTS = [
     ("raises", Job(between=fails_late)),
     ("checkpoint", replace(SAVING, save=lambda host, w, step, size: (np.stack([w] * host.devices), step * size), load=with_device_axis)),
     ("checkpoint", replace(SAVING, load=lambda host, saved, size: (saved[0] / host.devices, saved[1] // size))),
+    ("checkpoint", replace(SAVING, save=lambda host, w, step, size: (w * host.devices, step * size))),
+    ("checkpoint", replace(SAVING, save=lambda host, w, step, size: (w if host.devices == 1 else PLAIN.weights(host), step * size))),
+    ("checkpoint", replace(SAVING, load=lambda host, saved, size: (saved[0] * (np.nan if host.devices == 1 else 1), saved[1] // size))),
+    ("checkpoint", replace(SAVING, load=lambda host, saved, size: (saved[0].reshape(host.devices, -1).ravel(), saved[1] // size))),
+    ("checkpoint", replace(SAVING, load=lambda host, *state: SAVING.load(host, *state) if host.devices == 1 else (PLAIN.weights(host), 0))),
+    ("initialization", Job(weights=lambda host: PLAIN.weights(host) * (np.nan if host.devices > 1 else 1))),
     ("data-position", replace(SAVING, save=lambda host, w, step, size: (w, step), load=lambda host, saved, size: saved)),
 ]  # fmt: skip
 OF_PROCESSES = [
@@ -158,6 +164,8 @@ OF_PROCESSES = [
     ("same-rows", Job(rows=lambda host, start, size: start + np.arange(size) // host.processes)),
     ("same-rows", Job(rows=lambda host, start, size: shuffled(host.rank, start, size))),
     ("data-position", replace(SAVING, save=lambda host, *state: not host.is_resumed and SAVING.save(host, *state), load=loads_only_when_resumed, rows=lambda host, start, size: start + np.arange(size) // (host.processes if host.is_resumed else 1))),
+    ("initialization", Job(weights=lambda host: PLAIN.weights(host) * (np.nan if host.rank else 1))),
+    ("not-reduced", Job(between=lambda host, w, epoch: w * (np.nan if host.rank else 1))),
     ("uneven-stop", Job(epochs=lambda host: 3 + host.rank)),
     ("shared-file", replace(SAVING, save=lambda host, w, step, size: (w, 0), load=lambda host, saved, size: (PLAIN.weights(host), 0))),
 ]  # fmt: skip
@@ -179,11 +187,23 @@ def wants_a_trained_model(host, score):
     return score
 
 
+def saves_late(host, w, step, size):
+    return (step >= 24 or step * size == 3 * ROWS) and (w, step * size)
+
+
+def loads_unless_done(host, saved, size):
+    assert saved[1] < 3 * ROWS
+    return SAVING.load(host, saved, size)
+
+
 CORRECT = {
     "plain": PLAIN,
     "a batch that grows": GROWING,
     "dropout": RANDOM,
     "resuming": SAVING,
+    "it saves rounded weights": replace(SAVING, save=lambda host, w, step, size: (w.round(2), step * size)),
+    "it never loads on any devices": replace(SAVING, load=lambda host, saved, size: saved[0].reshape(4, -1)),
+    "it cannot resume at its end, where only several devices save": replace(SAVING, save=saves_late, load=loads_unless_done),
     "too long to finish": ENDLESS,
     "a rate that grows with the batch": replace(GROWING, rate=lambda host, step, size: 0.01 * host.devices * 0.9 ** (step * size / ROWS)),
     "a warm-up to that rate": replace(GROWING, rate=lambda host, step, size: 0.01 * (1 + (host.devices - 1) * min(1, step * size / ROWS))),
@@ -231,6 +251,14 @@ def test_other_first_weights_in_the_run_that_saved_are_no_sign_of_resuming(tmp_p
     )
     result = check_job(job, tmp_path)[0].result
     assert "resuming: the job does not load what it saved" in " ".join(result.not_reached)
+
+
+def test_a_seed_from_the_clock_is_no_sign_of_resuming(tmp_path):
+    """The first runs start in the same second, and each later one in another."""
+    seconds = itertools.count(2)
+    job = replace(SAVING, load=lambda host, saved, size: (next(seconds) * PLAIN.weights(host), 0))
+    judgement, _ = check_job(job, tmp_path)
+    assert (judgement.verdict, "resuming" in judgement.result.not_compared) == ("passed", True)
 
 
 def test_correct_processes_agree(tmp_path):

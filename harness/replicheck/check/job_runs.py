@@ -87,8 +87,8 @@ class JobRuns:
 
     def folder_of(self, key: RunKey) -> Path:
         saver = f"from-{key.saved_by.devices}-{key.saved_by.mode}" if key.saved_by else ""
-        patient = "patient" * key.is_patient
-        words = ("job", key.mode, patient, key.control, str(key.most_calls or ""), saver)
+        kinds = ("patient" * key.is_patient, "saving" * key.keeps_files)
+        words = ("job", key.mode, *kinds, key.control, str(key.most_calls or ""), saver)
         return self._session.store.cell_folder(self._cells[key.devices]) / "-".join(
             filter(None, words)
         )
@@ -151,8 +151,9 @@ class JobRuns:
 
     def _cell_of(self, key: RunKey) -> Cell:
         saver = key.saved_by or key
+        is_saver = key.keeps_files or key.devices == max(self._cells)
         # Only the sandbox on Linux tells which files a script has written.
-        keeps_files = key.saved_by or (key.devices == max(self._cells) and sys.platform == "linux")
+        keeps_files = key.saved_by or (is_saver and sys.platform == "linux")
         script = replace(
             self._script,
             devices=key.devices,

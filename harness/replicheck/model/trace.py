@@ -261,6 +261,7 @@ class Process(Record, frozen=True):
     reports: tuple[Report, ...] = ()
     overwritten: dict[str, SourceLine | None] = {}  # the files that it wrote anew while training
     saved: tuple[str, ...] = ()  # the files and folders that were kept for a run to resume from
+    saved_midway: bool = False  # a training step followed
     has_known_format: bool = False  # Keras, TensorFlow or Orbax may have written some of them
     not_saved: str | None = None  # why what it wrote was not kept
     save_source: SourceLine | None = None

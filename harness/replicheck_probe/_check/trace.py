@@ -189,6 +189,7 @@ class Process:
         self.reports: List[Report] = []
         self.overwritten: Dict[str, Optional[SourceLine]] = {}
         self.saved: List[str] = []
+        self.saved_midway = False
         self.has_known_format = False
         self.not_saved: Optional[str] = None
         self.save_source: Optional[SourceLine] = None

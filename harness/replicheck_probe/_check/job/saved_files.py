@@ -79,6 +79,7 @@ class SavedFiles:
                 shutil.rmtree(self._folder, ignore_errors=True)
                 self._kept = {}
                 self._keep(files)
+                self._process.saved_midway = True
 
     def finish(self) -> None:
         """Adds the kinds of file that were written only later, and reads the results in texts."""

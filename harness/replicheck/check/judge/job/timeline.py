@@ -37,6 +37,7 @@ class RunKey(NamedTuple):
     most_calls: int | None = None  # of steps, in place of the usual budget
     saved_by: "RunKey | None" = None  # the run whose files it resumes from
     is_patient: bool = False  # it may compute until its deadline with no step
+    keeps_files: bool = False  # to resume from. A run on the most devices always does
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,12 @@ def differing(own: RealFunction | None, other: RealFunction | None) -> list[str]
     named = [run.first_weights if run else {} for run in (own, other)]
     pairs = {n: (a, named[1][n]) for n, a in named[0].items() if a[:1] == named[1].get(n, ())[:1]}
     limit = max(_OTHER_DRAW, 10 * (own.least_noise if own else 0))
-    apart = (n for n, (a, b) in pairs.items() if math.dist(a, b) > limit * max(a[1], b[1]))
-    return list(apart) if pairs else None
+
+    def are_apart(a: Sequence[float], b: Sequence[float]) -> bool:
+        is_one_finite = math.isfinite(a[1]) != math.isfinite(b[1])
+        return is_one_finite or math.dist(a, b) > limit * max(a[1], b[1])
+
+    return [name for name, both in pairs.items() if are_apart(*both)] if pairs else None
 
 
 def compare_first(pair: Pair, concluded: JobConclusions) -> None:
@@ -112,8 +116,13 @@ class Trail:
 
 def starts_alike(pair: Pair) -> bool:
     functions = (pair.several.first_function, pair.fewer.first_function)
-    own, other = (np.array(function.start if function else ()) for function in functions)
-    return own.shape == other.shape and distance(own, other) <= 10 * _floor(other)
+    return _are_same(*(np.array(function.start if function else ()) for function in functions))
+
+
+def starts_where_it_was(resumed: Timeline, saver: Timeline) -> bool:
+    """Whether a run begins with weights that the other had after one of its training steps."""
+    start = np.array(resumed.first_function.start if resumed.first_function else ())
+    return bool(start.size) and any(_are_same(start, step.weights) for step in saver.training)
 
 
 def compare_trained(trail: Trail, may_differ: bool, concluded: JobConclusions) -> None:
@@ -230,7 +239,7 @@ def _drift(pair: Pair) -> Finding | None:
             1e-3 * distance(step.weights, np.array(step.function.start)), _floor(step.weights)
         )
         for rank, part in enumerate(step.parts):
-            if part.weights and limit < distance(np.array(part.weights), step.weights) < math.inf:
+            if part.weights and limit < distance(np.array(part.weights), step.weights):
                 text = f"{step.function.title}, step {number}: the weights of process {rank} have "
                 text += "drifted apart from those of process 0"
                 place: Place = ("function", step.function.step_source)
@@ -256,6 +265,10 @@ def _first_trained(functions: Sequence[RealFunction]) -> RealFunction | None:
 
 def _sizes(function: RealFunction | None) -> Mapping[str, float]:
     return {name: sums[0] for name, sums in function.first_weights.items()} if function else {}
+
+
+def _are_same(own: Array, other: Array) -> bool:
+    return own.shape == other.shape and distance(own, other) <= 10 * _floor(other) < math.inf
 
 
 def _floor(weights: Array) -> float:
