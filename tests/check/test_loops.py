@@ -134,6 +134,22 @@ for _ in range(9):
 """
 
 
+OWN_SHARES = """
+def step(w, x):
+    return w - 0.1 * jax.lax.pmean(gradient(w, x), "i"), (x[:, 0] > 0).mean()
+step = jax.pmap(step, "i")
+for number in range(9):
+    x = batch()
+    w, shares = step(w, abs(x) if number % 2 else x)
+"""
+
+
+@slow
+def test_a_result_that_the_devices_share_in_some_steps_agrees(project):
+    result = on_jax(project, SETUP + OWN_SHARES)
+    assert (result.code, "updates, logs" in agreed(result)) == (0, True), result.stdout
+
+
 def test_a_step_with_no_gradient_is_named_by_a_flag(project):
     result = on_jax(project, SETUP + BY_HAND, "--step", "nudge")
     words = "nudge() at job.py:15, step 0: the change in w is 2.00x"

@@ -130,6 +130,7 @@ ENDED = {"notes": {"was_ended": True}}
         (fails(FIT), fails(FIT, type="KeyError"), ["error", UNPASSED, FIT_AGREED]),
         (fails(FIT), job(FIT, **ENDED), ["error", UNPASSED, FIT_AGREED]),
         (RIGHT, fails(FIT), ["error", "on one device alone, the script raised ValueError: no", FIT_AGREED]),
+        (job(call(phases={"validation": {"batch_sizes": [], "own_batch_size": 0, "last_batch": "run"}})), RIGHT, ["error", "has no batch for the validation of fit at t.py:1"]),
         (job(unended(ends_script=False)), RIGHT, ["error", "captured nothing: it called no Keras method, no step and no replicheck_probe.record"]),
         (
             job(unended(ends_script=False), EVALUATE),

@@ -53,6 +53,21 @@ def test_one_result_that_is_no_mean_leaves_the_later_ones_to_be_combined():
     assert parts(several, one).left_out == ["r"]
 
 
+@pytest.mark.parametrize("factor", [1, 2], ids=["their mean", "their sum"])
+@pytest.mark.parametrize("alike", [0, 1])
+def test_a_result_that_the_replicas_share_in_one_step_by_chance_is_combined(alike, factor):
+    def run(**more):
+        return sgd(update=[KERNEL] * 2, result_sizes={"r": 1}, **more)
+
+    values = [{"r": 0.5}, {"r": 0.75}]
+    logs, means = (
+        [v if (n == alike) == side else {} for n, v in enumerate(values)] for side in (1, 0)
+    )
+    one = run(logs=[{"r": factor * value["r"]} for value in values])
+    judgement = judged(run(logs=logs, replica_mean=means), one)
+    assert (judgement.verdict, "logs" in judgement.result.agreed[0]) == ("passed", True), judgement
+
+
 def test_each_result_that_fits_no_factor_is_left_out():
     several, one = sgd(replica_mean=[{"a": 7.0, "b": 7.0}]), sgd(logs=[{"a": 1.0, "b": 1.0}])
     assert parts(several, one).left_out == ["a", "b"]

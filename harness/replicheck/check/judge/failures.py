@@ -176,6 +176,8 @@ def why_unusable(cell: Cell, evidence: Evidence) -> str | None:
         for call in trace.calls:
             if call.not_replayed:
                 return f"could not give {call.title} its batch: {one_line(call.not_replayed)}"
+            if empty := [name for name, phase in call.phases.items() if not phase.batch_sizes]:
+                return f"has no batch for {call.title_of(empty[0])}"
         if trace.functions:
             return (
                 "captured nothing: no training step was found among its compiled functions "

@@ -113,11 +113,12 @@ class KerasCalls:
             own = {name: given.get(name) for name in ("x", "steps_per_epoch", "class_weight")}
             real(given["self"], epochs=0, verbose=0, **own)
         data = stored_batches(self._script, call, given)
+        with own_code(f"taking over {call.method}"):
+            call.is_distributed = self._distribution.covers(given["self"])
         if not all(batches.sizes for batches in data.values()):
             rest = {name: value for name, value in given.items() if name != "self"}
             return real(given["self"], **rest)  # Keras says what is wrong with no data
         with own_code(f"taking over {call.method}"):
-            call.is_distributed = self._distribution.covers(given["self"])
             step = KerasStep(self._script, call, real, given, data, call.id)
             self._script.remember(step)
         return step.check()
