@@ -47,9 +47,9 @@ def test_so_is_a_later_step_that_uses_it(touched, expected):
 
 
 def test_one_result_that_is_no_mean_leaves_the_later_ones_to_be_combined():
-    means = {"drifted": KERNEL, "unknown": 1.0, "r": 7.0}
-    several = sgd(state=[{"drifted": OTHER}], replica_mean=[means])
-    one = sgd(state=[{"drifted": KERNEL}], logs=[{"r": 1.0}])
+    means = {"drifted": KERNEL, "unknown": 1.0, "rows": OTHER, "r": 7.0}
+    several = sgd(state=[{"drifted": OTHER}], outputs=[{"rows": KERNEL}], replica_mean=[means])
+    one = sgd(state=[{"drifted": KERNEL}], outputs=[{"rows": KERNEL}], logs=[{"r": 1.0}])
     assert parts(several, one).left_out == ["r"]
 
 
